@@ -1,0 +1,129 @@
+//! The layout of the tables that the kernel program counts in and the loader drains.
+//!
+//! A [`Row`] says who, and a [`Cell`] holds the counters of one row and one [`Class`]. Each table
+//! exists twice: the program fills one generation while the loader empties the other.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::sample::{Class, Counters};
+
+/// How often each table exists.
+pub const GENERATIONS: usize = 2;
+/// Rows in one generation: a power of two.
+pub const ROWS: usize = 1 << 15;
+/// Cells in one generation that any row may take: a power of two.
+pub const HASHED_CELLS: usize = 1 << 17;
+/// All cells in one generation. After the hashed ones, every class has one for the samples that
+/// found no room, so those are never dropped.
+pub const CELLS: usize = HASHED_CELLS + Class::COUNT;
+
+/// A counter for each of 16 slots, which is not zero once the slot is taken. The claims of a
+/// generation's rows come first, then those of its cells.
+pub type ClaimLine = [u32; CLAIMS_PER_LINE];
+/// The length of a [`ClaimLine`].
+pub const CLAIMS_PER_LINE: usize = 16;
+/// [`ClaimLine`]s in one generation.
+pub const CLAIM_LINES: usize = (ROWS + CELLS).div_ceil(CLAIMS_PER_LINE);
+
+/// A task's name as the kernel stores it, in words that compare quickly.
+pub type RawName = [u64; 2];
+
+/// Who a sample belongs to. What was not asked for stays zero.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct RowKey {
+    /// The process.
+    pub pid: u32,
+    /// The thread.
+    pub tid: u32,
+    /// When the process started, which tells it from a later one with the same PID.
+    pub started: u64,
+    /// The process's name at the time of the sample, which tells the programs of an exec apart.
+    pub process_name: RawName,
+    /// The thread's name.
+    pub thread_name: RawName,
+    /// The CPU that ran it.
+    pub cpu: u32,
+    /// That CPU's NUMA node.
+    pub node: u32,
+}
+
+impl RowKey {
+    /// The key as words, to hash and compare.
+    #[inline(always)]
+    pub fn words(&self) -> [u64; size_of::<Self>() / 8] {
+        bytemuck::must_cast(*self)
+    }
+}
+
+/// A slot of the row table. One key may sit in several; the loader merges them.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Row {
+    /// The key's hash, never zero in a slot that is in use.
+    pub hash: u64,
+    /// Whose row this is.
+    pub key: RowKey,
+}
+
+/// A slot of the cell table: one cache line.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cell {
+    /// Whose counters these are.
+    pub tag: Tag,
+    /// The sums so far.
+    pub counters: Counters,
+}
+
+/// The row and class of a cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Tag(pub u64);
+
+impl Tag {
+    /// The tag of a cell that nobody counts in.
+    pub const FREE: Self = Self(0);
+    /// The row of the samples that found no room.
+    pub const NO_ROW: usize = ROWS;
+    const CLASS_BITS: u32 = 16;
+
+    /// The tag for the class with index `class` in the row at slot `row`.
+    #[inline(always)]
+    pub const fn new(row: usize, class: usize) -> Self {
+        Self((((row + 1) << Self::CLASS_BITS) | class) as u64)
+    }
+
+    /// The slot of the row and the class, unless the cell is free.
+    pub fn parts(self) -> Option<(usize, Class)> {
+        let bits = usize::try_from(self.0).ok()?;
+        let row = (bits >> Self::CLASS_BITS).checked_sub(1)?;
+        Some((row, Class::from_index(bits & ((1 << Self::CLASS_BITS) - 1))?))
+    }
+}
+
+const _: () = assert!(Class::COUNT <= 1 << Tag::CLASS_BITS && size_of::<Cell>() == 64);
+
+/// What each CPU counts outside the tables.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct CpuCounts {
+    /// Runs of the program, in scope or not. Counted only at a fixed period.
+    pub runs: u64,
+    /// Samples in scope that were no memory operation.
+    pub not_memory: u64,
+}
+
+/// One bit for each of the PIDs that Linux can hand out, in this many words.
+pub const PID_WORDS: u32 = (1 << 22) / u64::BITS;
+
+/// The word and the mask of a PID's bit.
+#[inline(always)]
+pub const fn pid_bit(pid: u32) -> (u32, u64) {
+    (pid / u64::BITS, 1 << (pid % u64::BITS))
+}
+
+/// The node of a block of memory. The kernel spaces the entries of an array by eight bytes.
+pub type Node = u64;
+/// For a block that is on no one node.
+pub const NO_NODE: Node = Node::MAX;

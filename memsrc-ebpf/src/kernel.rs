@@ -1,0 +1,179 @@
+//! Reads kernel structures at the offsets that the loader found in BTF.
+
+use core::arch::asm;
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::bpf_perf_event_data,
+    helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel},
+    programs::PerfEventContext,
+};
+use bytemuck::Zeroable;
+use memsrc_common::{config::KFUNC_PLACEHOLDER, data_src::DataSrc, tables::RawName};
+
+const SAMPLE_WEIGHT: u64 = 1 << 14;
+const SAMPLE_DATA_SRC: u64 = 1 << 15;
+const SAMPLE_PHYS_ADDR: u64 = 1 << 19;
+
+/// A kernel structure. If the verifier knows its type, a read is a load; if not, a helper call.
+#[derive(Clone, Copy)]
+struct Object {
+    address: *const u8,
+    typed: bool,
+}
+
+impl Object {
+    #[inline(always)]
+    fn read<T: Zeroable>(self, offset: u32) -> T {
+        let member = self.address.wrapping_add(offset as usize).cast::<T>();
+        // SAFETY: the verifier checks a typed load against BTF, and the helper cannot fault.
+        unsafe {
+            if self.typed {
+                member.read_volatile()
+            } else {
+                bpf_probe_read_kernel(member).unwrap_or_else(|_| T::zeroed())
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn follow(self, offset: u32) -> Self {
+        Self { address: self.read::<usize>(offset) as *const u8, ..self }
+    }
+}
+
+/// One overflow of a perf event.
+#[derive(Clone, Copy)]
+pub struct Event(*mut bpf_perf_event_data);
+
+impl Event {
+    #[inline(always)]
+    pub fn new(context: &PerfEventContext) -> Self {
+        Self(context.as_ptr().cast())
+    }
+
+    /// The structure that the context really points at.
+    #[inline(always)]
+    fn kernel_context(self) -> Object {
+        let address: *const u8;
+        // aya cannot link a kfunc. This is a call to one (source register 2), whose id the
+        // loader fills in; where the kernel has none, the loader makes it `r0 = r1`.
+        // SAFETY: either instruction takes r1 and touches only the registers named here.
+        unsafe {
+            asm!(
+                ".byte 0x85, 0x20, 0, 0",
+                ".long {placeholder}",
+                placeholder = const KFUNC_PLACEHOLDER,
+                inout("r1") self.0 => _,
+                out("r0") address,
+                out("r2") _, out("r3") _, out("r4") _, out("r5") _,
+            );
+        }
+        Object { address, typed: config!(layout.typed_context).on() }
+    }
+
+    /// Whether the sampled instruction is the kernel's, whose addresses have the top bit set.
+    #[inline(always)]
+    pub fn in_kernel(self) -> bool {
+        let registers = self.kernel_context().follow(config!(layout.context_regs));
+        registers.read::<i64>(config!(layout.regs_ip)) < 0
+    }
+
+    #[inline(always)]
+    pub fn fields(self) -> Fields {
+        let data = self.kernel_context().follow(config!(layout.context_data));
+        let valid = if config!(layout.has_sample_flags).on() {
+            data.read(config!(layout.sample_flags))
+        } else {
+            SAMPLE_WEIGHT | SAMPLE_DATA_SRC
+        };
+        Fields { data, valid }
+    }
+}
+
+/// The fields of a sample. Those that the driver did not fill hold stack garbage and read as 0.
+#[derive(Clone, Copy)]
+pub struct Fields {
+    data: Object,
+    valid: u64,
+}
+
+impl Fields {
+    #[inline(always)]
+    fn read(self, flag: u64, offset: u32) -> u64 {
+        if self.valid & flag == 0 { 0 } else { self.data.read(offset) }
+    }
+
+    #[inline(always)]
+    pub fn period(self) -> u64 {
+        self.data.read(config!(layout.sample_period))
+    }
+
+    #[inline(always)]
+    pub fn data_src(self) -> DataSrc {
+        DataSrc(self.read(SAMPLE_DATA_SRC, config!(layout.sample_data_src)))
+    }
+
+    #[inline(always)]
+    pub fn weight(self) -> u64 {
+        self.read(SAMPLE_WEIGHT, config!(layout.sample_weight))
+    }
+
+    #[inline(always)]
+    pub fn physical_address(self) -> Option<u64> {
+        let address = self.read(SAMPLE_PHYS_ADDR, config!(layout.sample_phys_addr));
+        (address != 0).then_some(address)
+    }
+}
+
+/// A `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(Object);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        let typed = config!(layout.typed_task).on();
+        // SAFETY: the helpers take no arguments, and the verifier drops the call not taken.
+        let address = unsafe {
+            if typed {
+                bpf_get_current_task_btf().cast_const().cast()
+            } else {
+                bpf_get_current_task() as *const u8
+            }
+        };
+        Self(Object { address, typed })
+    }
+
+    /// A task that a raw tracepoint passed.
+    #[inline(always)]
+    pub fn at(address: *const u8) -> Self {
+        Self(Object { address, typed: false })
+    }
+
+    /// The main thread of its process.
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(self.0.follow(config!(layout.task_group_leader)))
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.0.read(config!(layout.task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.read(config!(layout.task_pid))
+    }
+
+    #[inline(always)]
+    pub fn start_time(self) -> u64 {
+        self.0.read(config!(layout.task_start_time))
+    }
+
+    #[inline(always)]
+    pub fn name(self) -> RawName {
+        self.0.read(config!(layout.task_comm))
+    }
+}

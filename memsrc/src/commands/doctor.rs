@@ -1,0 +1,157 @@
+//! `memsrc doctor`: checks each requirement, then really starts each source.
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{TextOrJson, options::Choice, output::Output};
+use crate::{
+    diagnosis,
+    error::{Error, Result},
+    host::Host,
+    profile::{Key, Run, Source},
+    sampler::{Options, Sampler},
+    views::{self, text},
+};
+
+const LABEL_WIDTH: usize = 22;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value = "table", ignore_case = true, value_parser = Choice::<TextOrJson>::new())]
+    format: TextOrJson,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    machine: String,
+    checks: Vec<Check>,
+    /// What `memsrc top` would use.
+    source: Option<Source>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+    remedy: Option<String>,
+}
+
+impl Check {
+    fn new(name: &'static str, outcome: Result<String>) -> Self {
+        match outcome {
+            Ok(detail) => Self { name, ok: true, detail, remedy: None },
+            Err(Error { cause, remedy, .. }) => Self { name, ok: false, detail: cause, remedy },
+        }
+    }
+}
+
+/// Exits as `memsrc top` would.
+pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
+    let mut checks: Vec<_> =
+        diagnosis::REQUIREMENTS.iter().map(|(name, check)| Check::new(name, check(host))).collect();
+    let pids = if host.in_host_pid_namespace() {
+        Ok("memsrc sees the host's PIDs".into())
+    } else {
+        Err(diagnosis::foreign_pid_namespace())
+    };
+    checks.push(Check::new("pid namespace", pids));
+
+    let options = Options { keys: vec![Key::Comm], ..Options::default() };
+    let trial = |sampler: Result<Sampler>| sampler?.run();
+    let hardware = trial(Sampler::start_hardware(host, &options));
+    let faults =
+        trial(Sampler::start(host, &Options { source: Some(Source::Faults), ..options.clone() }));
+    for (name, trial) in [("memory sampling", hardware), ("page faults", faults)] {
+        let mut check = Check::new(name, trial.as_ref().map(abilities).map_err(Error::clone));
+        // A remedy is given once, at the first check that needs it.
+        if checks.iter().any(|earlier| earlier.detail == check.detail) {
+            check.remedy = None;
+        }
+        checks.push(check);
+    }
+    let auto = trial(Sampler::start(host, &options));
+    let source = auto.as_ref().ok().map(|run| run.sampling.source);
+    let diagnosis = Diagnosis { machine: machine(host)?, checks, source };
+
+    let width = Output::Stdout.width();
+    Output::Stdout.write(|out| match args.format {
+        TextOrJson::Json => views::write_json_line(&diagnosis, out),
+        TextOrJson::Table => write_text(&diagnosis, width, out),
+    })?;
+    Ok(auto.map_or_else(|error| ExitCode::from(error.kind as u8), |_| ExitCode::SUCCESS))
+}
+
+fn machine(host: &Host) -> Result<String> {
+    let processor = host.processor();
+    Ok(format!(
+        "{}{}, {}, {} NUMA node{}, Linux {}",
+        processor.name().unwrap_or(std::env::consts::ARCH),
+        if processor.is_virtual() { " (virtual)" } else { "" },
+        host.online_cpus()?.phrase(),
+        host.node_count(),
+        if host.node_count() == 1 { "" } else { "s" },
+        host.kernel_release().unwrap_or_default(),
+    ))
+}
+
+/// What a source that started can report, and what it cannot.
+fn abilities(run: &Run) -> String {
+    let sampling = views::describe_sampling(&run.sampling);
+    if run.sampling.source == Source::Faults {
+        return format!("{sampling}: first touches of pages, not cache misses");
+    }
+    let reported = run.sampling.reported;
+    let facts = [
+        (true, "levels"),
+        (true, "load latency"),
+        (reported.hitm, "HITM"),
+        (reported.tlb, "TLB misses"),
+        (reported.locked, "locked accesses"),
+        (reported.cxl, "CXL apart from DRAM"),
+    ];
+    let list = |wanted| {
+        facts
+            .iter()
+            .filter(|(has, _)| *has == wanted)
+            .map(|(_, fact)| *fact)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let lacking = Some(list(false))
+        .filter(|list| !list.is_empty())
+        .map(|list| format!("It cannot report {list}."));
+    let sentences = std::iter::once(format!("{sampling}: {}.", list(true)))
+        .chain(lacking)
+        .chain(run.notes.clone());
+    sentences.collect::<Vec<_>>().join(" ")
+}
+
+fn write_text(
+    diagnosis: &Diagnosis,
+    width: usize,
+    out: &mut dyn std::io::Write,
+) -> std::io::Result<()> {
+    writeln!(out, "{}\n", text::harmless(&diagnosis.machine))?;
+    for check in &diagnosis.checks {
+        let label = format!("{:<5}{}", if check.ok { "ok" } else { "NO" }, check.name);
+        let lines = [(label.as_str(), Some(&check.detail)), ("", check.remedy.as_ref())];
+        for (label, text) in lines.into_iter().filter_map(|(label, text)| Some((label, text?))) {
+            writeln!(
+                out,
+                "{}",
+                text::wrap(
+                    &format!("{label:LABEL_WIDTH$}{}", text::harmless(text)),
+                    width,
+                    LABEL_WIDTH
+                )
+            )?;
+        }
+    }
+    match diagnosis.source {
+        Some(Source::Faults) => writeln!(out, "\n`memsrc top` will count page faults here."),
+        Some(source) => writeln!(out, "\n`memsrc top` will sample with {}.", source.title()),
+        None => writeln!(out, "\n`memsrc top` cannot run until this is fixed."),
+    }
+}

@@ -1,0 +1,82 @@
+//! The command line: one module for each command.
+
+mod child;
+mod decode;
+mod doctor;
+mod options;
+mod output;
+mod signals;
+mod top;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{
+    error::{Context, Result},
+    host::Host,
+    views::text,
+};
+
+/// Shows where this machine's memory accesses come from, and who waits for them.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log what the loader and the kernel program do
+    #[arg(short, long, global = true, display_order = 900)]
+    verbose: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo memsrc top -d 10           Who waits for memory, over ten seconds
+  sudo memsrc top -- make -j8     The same for one command and its descendants
+  sudo memsrc doctor              What this machine can sample
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 this machine cannot do it, 4 not permitted.";
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Sample memory accesses and show who makes them
+    Top(Box<top::Args>),
+    /// Say what this machine can sample, what it cannot, and what to change
+    Doctor(doctor::Args),
+    /// Explain data_src words
+    #[expect(clippy::doc_markdown, reason = "help is plain text")]
+    Decode(decode::Args),
+}
+
+/// The formats of a command whose result is no report.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum TextOrJson {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Runs the command in this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.verbose {
+        env_logger::Builder::new().filter_module("memsrc", log::LevelFilter::Debug).init();
+    }
+    run(cli.command).unwrap_or_else(|error| {
+        output::tell(&text::explain(&error));
+        ExitCode::from(error.kind as u8)
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start")?;
+    let host = Host::this();
+    runtime.block_on(async {
+        match command {
+            Command::Top(args) => top::run(&host, *args).await,
+            Command::Doctor(args) => doctor::run(&host, &args),
+            Command::Decode(args) => decode::run(&args),
+        }
+    })
+}

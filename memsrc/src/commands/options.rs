@@ -1,0 +1,178 @@
+//! The options that choose what is sampled and how, and the parsers of their values.
+
+use std::time::Duration;
+
+use clap::{ValueEnum, builder::TypedValueParser};
+
+use crate::{
+    host::CpuList,
+    profile::{Key, Mode, Operations, Rate, Sampling, Scope, Source},
+    sampler,
+};
+
+/// Ten years, which keeps every deadline representable.
+const LONGEST: Duration = Duration::from_hours(24 * 3650);
+/// With a longer period, the sums of one drain could overflow.
+const LONGEST_PERIOD: u64 = 1 << 32;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Scope (default: the whole machine)")]
+pub struct ScopeArgs {
+    /// Only these processes, with all their threads
+    #[arg(short, long, value_name = "PID,…", value_delimiter = ',', value_parser = number(1, u32::MAX))]
+    pid: Vec<u32>,
+    /// Only these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = cpus)]
+    cpu: Option<CpuList>,
+    /// Only accesses made in user space
+    #[arg(short = 'U', long, conflicts_with = "all_kernel")]
+    all_user: bool,
+    /// Only accesses made by the kernel
+    #[arg(short = 'K', long)]
+    all_kernel: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingArgs {
+    /// Where samples come from; auto counts page faults if there is no hardware source
+    #[arg(long, default_value = "auto", ignore_case = true, value_parser = Choice::<SourceArg>::new())]
+    source: SourceArg,
+    /// Samples a second on each CPU [default: 4000; every page fault]
+    #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "period", value_parser = number(1, u64::from(u32::MAX)))]
+    freq: Option<u64>,
+    /// Take one sample every N events instead
+    #[arg(short = 'c', long, value_name = "N", value_parser = number(1, LONGEST_PERIOD))]
+    period: Option<u64>,
+    /// Intel: only loads slower than this [default: 3, which is all]
+    #[arg(long, value_name = "CYCLES", value_parser = number(Sampling::MIN_LDLAT, u16::MAX))]
+    ldlat: Option<u16>,
+    /// Which operations to sample
+    #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "all", ignore_case = true, value_parser = Choice::<Operations>::new())]
+    operations: Operations,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SourceArg {
+    Auto,
+    Pebs,
+    Ibs,
+    Power,
+    #[value(hide = true)]
+    Spe,
+    #[value(hide = true)]
+    Counters,
+    Faults,
+}
+
+impl SamplingArgs {
+    pub fn options(&self, scope: Scope, keys: &[Key]) -> sampler::Options {
+        sampler::Options {
+            source: match self.source {
+                SourceArg::Auto => None,
+                SourceArg::Pebs => Some(Source::Pebs),
+                SourceArg::Ibs => Some(Source::Ibs),
+                SourceArg::Power => Some(Source::Power),
+                SourceArg::Spe => Some(Source::Spe),
+                SourceArg::Counters => Some(Source::Counters),
+                SourceArg::Faults => Some(Source::Faults),
+            },
+            rate: self.freq.map(Rate::Frequency).or(self.period.map(Rate::Period)),
+            ldlat: self.ldlat,
+            operations: self.operations,
+            scope,
+            keys: keys.into(),
+        }
+    }
+}
+
+impl ScopeArgs {
+    pub fn scope(&self) -> Scope {
+        let mode = match (self.all_user, self.all_kernel) {
+            (true, _) => Mode::User,
+            (_, true) => Mode::Kernel,
+            _ => Mode::Both,
+        };
+        Scope { pids: self.pid.clone(), command: None, cpus: self.cpu.clone(), mode }
+    }
+}
+
+/// clap's parser of an enum, but blind to surrounding spaces, as in `--by "pid, cpu"`.
+#[derive(Clone)]
+pub struct Choice<E: ValueEnum + Send + Sync + 'static>(clap::builder::EnumValueParser<E>);
+
+impl<E: ValueEnum + Send + Sync + 'static> Choice<E> {
+    pub fn new() -> Self {
+        Self(clap::builder::EnumValueParser::new())
+    }
+}
+
+impl<E: ValueEnum + Send + Sync + 'static> TypedValueParser for Choice<E> {
+    type Value = E;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<E, clap::Error> {
+        self.0.parse_ref(command, arg, value.to_string_lossy().trim().as_ref())
+    }
+
+    fn possible_values(
+        &self,
+    ) -> Option<Box<dyn Iterator<Item = clap::builder::PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
+pub fn number<T>(least: T, most: T) -> impl Fn(&str) -> Result<T, String> + Clone
+where
+    T: std::str::FromStr + PartialOrd + Copy + std::fmt::Display,
+{
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
+        number.ok_or_else(|| format!("expected a whole number from {least} to {most}"))
+    }
+}
+
+fn cpus(text: &str) -> Result<CpuList, String> {
+    Some(text.parse::<CpuList>()?)
+        .filter(|cpus| !cpus.is_empty())
+        .ok_or_else(|| "expected CPUs, such as 0-3,8".into())
+}
+
+/// `10`, `500ms`, `10s`, `5m`. Lower-cased, so `5M` is minutes and not months.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text).ok(),
+    };
+    duration
+        .filter(|duration| *duration <= LONGEST)
+        .ok_or_else(|| "expected a duration such as 10, 500ms or 5m, of at most ten years".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_as_people_type_them() {
+        for (text, millis) in [
+            ("10", 10_000),
+            (" 0.5 ", 500),
+            ("500MS", 500),
+            ("10 s", 10_000),
+            ("5M", 300_000),
+            ("1.5s", 1500),
+            ("1m30s", 90_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-1", "nan", "inf", "1e30", "5 parsecs", "11years"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Shows where a machine's memory accesses come from, and who waits for them.
+//!
+//! The command line is the interface; see the README. Data flows one way: `host` describes the
+//! machine, `pmu` plans and opens events, `sampler` drains the kernel's tables into a `profile`,
+//! and `views` show that.
+
+mod commands;
+mod diagnosis;
+mod error;
+mod host;
+mod pmu;
+mod profile;
+mod sampler;
+mod views;
+
+pub use commands::main;
+
+/// Settings that make a property test quick and repeatable.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..<_>::default()
+    }
+}

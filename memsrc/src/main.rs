@@ -1,0 +1,5 @@
+//! The `memsrc` command.
+
+fn main() -> std::process::ExitCode {
+    memsrc::main()
+}

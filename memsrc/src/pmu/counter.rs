@@ -1,0 +1,81 @@
+//! One open perf event: the system calls behind safe functions.
+
+use std::{
+    ffi::c_int,
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
+};
+
+use perf_event_open_sys::{bindings::PERF_FLAG_FD_CLOEXEC, ioctls, perf_event_open};
+
+use super::Event;
+
+/// Closing it, however the process ends, stops the event and releases its program.
+#[derive(Debug)]
+pub struct Counter(File);
+
+/// An event's count, and its times in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Reading {
+    pub count: u64,
+    pub enabled: u64,
+    /// Less than `enabled` when the PMU was shared.
+    pub running: u64,
+}
+
+impl Counter {
+    /// Opens `event`, disabled, for every task on `cpu`.
+    pub fn open(event: &Event, cpu: u32, leader: Option<&Self>) -> io::Result<Self> {
+        let mut attr = event.attributes();
+        let (cpu, leader) = (cpu.cast_signed(), leader.map_or(-1, Self::raw));
+        // SAFETY: `attr` is initialised and at least as large as it says.
+        let fd =
+            unsafe { perf_event_open(&raw mut attr, -1, cpu, leader, PERF_FLAG_FD_CLOEXEC.into()) };
+        succeeded(fd)?;
+        // SAFETY: the descriptor is new and has no other owner.
+        Ok(Self(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    pub fn attach(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor, and both are open.
+        succeeded(unsafe { ioctls::SET_BPF(self.raw(), program.as_raw_fd().cast_unsigned()) })
+    }
+
+    /// Sends this event's records to the ring of `owner`.
+    pub fn share_ring(&self, owner: &Self) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor, and both are open.
+        succeeded(unsafe { ioctls::SET_OUTPUT(self.raw(), owner.raw()) })
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the request takes flags, and the descriptor is open.
+        succeeded(unsafe { ioctls::ENABLE(self.raw(), 0) })
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        // SAFETY: the request takes flags, and the descriptor is open.
+        succeeded(unsafe { ioctls::DISABLE(self.raw(), 0) })
+    }
+
+    pub fn read(&self) -> io::Result<Reading> {
+        let mut reading = Reading::default();
+        (&self.0).read_exact(bytemuck::bytes_of_mut(&mut reading))?;
+        Ok(reading)
+    }
+
+    fn raw(&self) -> c_int {
+        self.0.as_raw_fd()
+    }
+}
+
+impl AsFd for Counter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn succeeded(result: c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,0 +1,13 @@
+//! Performance monitoring units: sysfs describes them, a [`Plan`] says which events to open as
+//! plain data, and [`Counter`] opens one.
+
+mod counter;
+mod plan;
+mod planners;
+mod ring;
+mod sysfs;
+
+pub use counter::{Counter, Reading};
+pub use plan::{Event, Group, Plan, Program, Request};
+pub use ring::Ring;
+pub use sysfs::Pmu;

@@ -1,0 +1,68 @@
+//! The events of each source. Vendors differ only here.
+
+mod core_pmu;
+mod faults;
+mod ibs;
+#[cfg(test)]
+mod tests;
+
+use perf_event_open_sys::bindings as sys;
+
+use super::{Plan, Pmu, Request};
+use crate::{
+    diagnosis,
+    error::{Kind, Result},
+    host::{CpuList, Host},
+    profile::{Rate, Source},
+};
+
+/// Samples a second on each CPU, as in perf.
+const DEFAULT_FREQUENCY: u64 = 4000;
+
+const DATA_SRC: u64 = sys::PERF_SAMPLE_DATA_SRC as u64;
+/// The plain weight, which unlike the three-part one is always written whole.
+const WEIGHT: u64 = sys::PERF_SAMPLE_WEIGHT as u64;
+
+impl Pmu {
+    /// The kind of memory sampling that this PMU offers.
+    pub fn source(&self) -> Option<Source> {
+        let samples_memory = self.has_event("mem-loads") || self.has_event("mem_access");
+        if self.name == "ibs_op" {
+            Some(Source::Ibs)
+        } else if self.name.starts_with("arm_spe") {
+            Some(Source::Spe)
+        } else if samples_memory && self.has_term("pmcxsel") {
+            Some(Source::Power)
+        } else if self.has_event("mem-loads") && self.max_precise() != Some(0) {
+            Some(Source::Pebs)
+        } else {
+            None
+        }
+    }
+}
+
+pub fn plan(host: &Host, source: Source, request: &Request, cpus: &CpuList) -> Result<Plan> {
+    let mut pmus = Pmu::all(host);
+    pmus.retain(|pmu| pmu.source() == Some(source));
+    match (source, pmus.as_slice()) {
+        (Source::Faults, _) => faults::plan(host, request, cpus),
+        (Source::Counters, _) | (Source::Spe, [_, ..]) => Err(Kind::Unsupported
+            .because(format!("this version of memsrc cannot sample {}", source.title()))
+            .remedy("`--source faults` counts page faults on any machine.")),
+        (_, []) => Err(diagnosis::missing_source(host, Some(source))),
+        (Source::Ibs, [pmu, ..]) => ibs::plan(host, pmu, request, cpus),
+        (Source::Pebs | Source::Power, pmus) => core_pmu::plan(host, source, pmus, request, cpus),
+    }
+}
+
+/// The rate that was asked for if the kernel allows it, else the default that it allows.
+fn rate(host: &Host, request: &Request) -> Result<Rate> {
+    let limit = host.max_sample_rate().unwrap_or(u64::MAX);
+    match request.rate {
+        None => Ok(Rate::Frequency(DEFAULT_FREQUENCY.min(limit))),
+        Some(Rate::Frequency(hertz)) if hertz > limit => Err(Kind::Usage
+            .because(format!("-F {hertz} is above this kernel's limit of {limit} Hz"))
+            .remedy("Ask for less, or raise the sysctl kernel.perf_event_max_sample_rate.")),
+        Some(rate) => Ok(rate),
+    }
+}

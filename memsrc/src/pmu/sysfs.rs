@@ -1,0 +1,151 @@
+//! A PMU as sysfs describes it, and the encoding of `term=value` lists into its config words.
+
+use std::{path::PathBuf, str::FromStr};
+
+use crate::{
+    error::{Error, Kind, Result},
+    host::{self, CpuList, Host},
+};
+
+/// `config` to `config3` of `perf_event_attr`.
+pub type ConfigWords = [u64; 4];
+
+#[derive(Debug)]
+pub struct Pmu {
+    pub name: String,
+    folder: PathBuf,
+}
+
+impl Pmu {
+    /// Every PMU. Nothing is cached: type numbers change between boots, and CPUs with hotplug.
+    pub fn all(host: &Host) -> Vec<Self> {
+        let entries = host::entries(&host.path("sys/bus/event_source/devices"));
+        entries.into_iter().map(|(name, folder)| Self { name, folder }).collect()
+    }
+
+    fn value<T: FromStr>(&self, file: &str) -> Option<T> {
+        host::value(&self.folder.join(file))
+    }
+
+    fn unusable(&self, file: &str, why: &str) -> Error {
+        Kind::Unsupported.because(format!("sysfs entry {}/{file} {why}", self.name))
+    }
+
+    /// The `type` of its events.
+    pub fn number(&self) -> Result<u32> {
+        self.value("type").ok_or_else(|| self.unusable("type", "holds no number"))
+    }
+
+    /// The CPUs that it exists on, unless that is all of them.
+    pub fn cpus(&self) -> Option<CpuList> {
+        self.value("cpus")
+    }
+
+    pub fn max_precise(&self) -> Option<u8> {
+        self.value("caps/max_precise")
+    }
+
+    pub fn has_event(&self, name: &str) -> bool {
+        self.folder.join("events").join(name).exists()
+    }
+
+    pub fn has_term(&self, name: &str) -> bool {
+        self.folder.join("format").join(name).exists()
+    }
+
+    /// The config of a named event.
+    pub fn event(&self, name: &str) -> Result<ConfigWords> {
+        let file = format!("events/{name}");
+        let garbage = || self.unusable(&file, "is not a list of terms");
+        let terms: String = self.value(&file).ok_or_else(garbage)?;
+        let mut config = ConfigWords::default();
+        for term in terms.split(',') {
+            let (term, value) = term.split_once('=').unwrap_or((term, "1"));
+            let value = match value.strip_prefix("0x") {
+                Some(hex) => u64::from_str_radix(hex, 16),
+                None => value.parse(),
+            };
+            self.set(&mut config, term, value.map_err(|_| garbage())?).map_err(|_| garbage())?;
+        }
+        Ok(config)
+    }
+
+    /// Sets one term, replacing any value that it had.
+    pub fn set(&self, config: &mut ConfigWords, term: &str, value: u64) -> Result<()> {
+        let file = format!("format/{term}");
+        let format: Format =
+            self.value(&file).ok_or_else(|| self.unusable(&file, "names no bits"))?;
+        let bits = format.spread(value);
+        let bits =
+            bits.ok_or_else(|| self.unusable(&file, &format!("is too narrow for {value}")))?;
+        config[format.word] = config[format.word] & !format.mask | bits;
+        Ok(())
+    }
+}
+
+/// Where a term's bits go, spelled `config1:0-15` or `config:8-15,40-47`.
+#[derive(Debug)]
+struct Format {
+    word: usize,
+    mask: u64,
+}
+
+impl FromStr for Format {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (word, bits) = text.split_once(':').ok_or(())?;
+        let names = ["config", "config1", "config2", "config3"];
+        let word = names.iter().position(|name| *name == word).ok_or(())?;
+        // Bits are spelled like CPUs.
+        let bits: CpuList = bits.parse().map_err(drop)?;
+        let mask = bits.iter().map(|bit| 1_u64.checked_shl(bit)).sum::<Option<u64>>().ok_or(())?;
+        Ok(Self { word, mask })
+    }
+}
+
+impl Format {
+    /// Deals the bits of `value` out to the mask, lowest first, if they fit.
+    fn spread(&self, mut value: u64) -> Option<u64> {
+        let mut bits = 0;
+        for bit in (0..u64::BITS).filter(|bit| self.mask >> bit & 1 == 1) {
+            bits |= (value & 1) << bit;
+            value >>= 1;
+        }
+        (value == 0).then_some(bits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_term_may_be_split() {
+        let umask: Format = "config:8-15,40-47".parse().unwrap();
+        assert_eq!(umask.spread(0x1234), Some(0x1200_0000_3400));
+        assert_eq!(umask.spread(0x1_0000), None);
+        assert_eq!("config2:0-63".parse::<Format>().unwrap().spread(u64::MAX), Some(u64::MAX));
+    }
+
+    #[test]
+    fn garbage_is_no_format() {
+        for text in ["", "config", "config9:0", "config:64", "config:7-0", "config:x"] {
+            assert!(text.parse::<Format>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_value_keeps_its_bits_and_stays_in_its_mask(mask: u64, value: u16) {
+            let value = u64::from(value);
+            let bits = Format { word: 0, mask: mask | 0xffff << 48 }.spread(value).unwrap();
+            prop_assert_eq!(bits & !(mask | 0xffff << 48), 0);
+            prop_assert_eq!(bits.count_ones(), value.count_ones());
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Who a sample belongs to.
+
+use std::borrow::Cow;
+
+use memsrc_common::tables::RawName;
+
+/// What rows can be grouped by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Key {
+    /// Process
+    Pid,
+    /// Thread
+    Tid,
+    /// Name of the thread
+    Comm,
+    /// CPU that ran it
+    Cpu,
+    /// NUMA node of that CPU
+    Node,
+}
+
+impl Key {
+    /// Whether rows under these keys go by the name of the thread and not of its process.
+    pub fn names_threads(keys: &[Self]) -> bool {
+        keys.contains(&Self::Tid) || keys.contains(&Self::Comm)
+    }
+}
+
+/// The name of a task: up to 15 bytes that the task itself chose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name([u8; 16]);
+
+impl Name {
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.0.split(|&byte| byte == 0).next().unwrap_or_default())
+    }
+}
+
+impl From<&[u8]> for Name {
+    /// Stops at the first NUL, since older kernels leave the rest of a longer name behind it.
+    fn from(bytes: &[u8]) -> Self {
+        let mut name = [0; 16];
+        for (to, from) in name.iter_mut().zip(bytes.iter().take_while(|&&byte| byte != 0)) {
+            *to = *from;
+        }
+        Self(name)
+    }
+}
+
+impl From<RawName> for Name {
+    fn from(words: RawName) -> Self {
+        bytemuck::bytes_of(&words).into()
+    }
+}
+
+/// One program in one process: an exec, a new name or a reused PID makes another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Process {
+    pub pid: u32,
+    /// Nanoseconds since boot.
+    pub started: u64,
+    pub name: Name,
+}
+
+/// A row's identity. The parts that were not asked for are `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    pub process: Option<Process>,
+    pub tid: Option<u32>,
+    pub thread_name: Option<Name>,
+    pub cpu: Option<u32>,
+    pub node: Option<u32>,
+}
+
+impl Owner {
+    /// The thread's name if the row has one, else the process's.
+    pub fn name(&self) -> Option<&Name> {
+        self.thread_name.as_ref().or(self.process.as_ref().map(|process| &process.name))
+    }
+
+    /// Only what `keys` ask for.
+    pub fn under(&self, keys: &[Key]) -> Self {
+        let keep = |key| keys.contains(&key);
+        Self {
+            process: self.process.filter(|_| keep(Key::Pid) || keep(Key::Tid)),
+            tid: self.tid.filter(|_| keep(Key::Tid)),
+            thread_name: self.thread_name.filter(|_| Key::names_threads(keys)),
+            cpu: self.cpu.filter(|_| keep(Key::Cpu)),
+            node: self.node.filter(|_| keep(Key::Node)),
+        }
+    }
+}

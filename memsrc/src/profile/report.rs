@@ -1,0 +1,94 @@
+//! A profile made ready to show: grouped, ranked and cut to length.
+
+use memsrc_common::Op;
+use rustc_hash::FxHashMap;
+
+use super::{Key, Owner, Place, Profile, Run, Tally};
+
+/// What ranks the rows, largest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sort {
+    /// Time spent waiting for loads; accesses where there is no latency
+    Wait,
+    /// Estimated number of accesses
+    Accesses,
+    /// Number of samples
+    Samples,
+    /// Mean latency of the loads that missed L1
+    Latency,
+    /// Their 99th percentile
+    P99,
+    /// Samples that found their line modified in another cache
+    Hitm,
+    /// Accesses to memory on the same node
+    Dram,
+    /// Accesses to memory on another node
+    Remote,
+}
+
+impl Sort {
+    /// The figure to rank by, then those that break ties.
+    fn rank(self, tally: &Tally, op: Op) -> [f64; 3] {
+        let figure = match self {
+            Self::Wait => tally.wait() as f64,
+            Self::Accesses => tally.accesses() as f64,
+            Self::Samples => tally.samples() as f64,
+            Self::Latency => tally.waiting_latency().mean().unwrap_or_default(),
+            Self::P99 => tally.waiting_latency().p99().unwrap_or_default() as f64,
+            Self::Hitm => tally.sum(|counts| counts.hitm) as f64,
+            Self::Dram => tally.accesses_at(op, Place::Dram.holds()) as f64,
+            Self::Remote => tally.accesses_at(op, Place::Remote.holds()) as f64,
+        };
+        [figure, tally.wait() as f64, tally.accesses() as f64]
+    }
+}
+
+#[derive(Debug)]
+pub struct Row {
+    /// `None` for the last row, which holds what did not fit the kernel's tables or the limit.
+    pub owner: Option<Owner>,
+    pub tally: Tally,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub run: Run,
+    pub by: Vec<Key>,
+    pub sort: Sort,
+    pub rows: Vec<Row>,
+    /// The sum of the rows.
+    pub total: Tally,
+    /// How many rows the limit moved into the last one.
+    pub cut: usize,
+    /// How many samples are in the last row because the kernel's tables were full.
+    pub overflowed: u64,
+}
+
+impl Report {
+    pub fn new(run: Run, profile: Profile, by: &[Key], sort: Sort, limit: Option<usize>) -> Self {
+        let mut total = profile.overflow.clone();
+        let mut groups = FxHashMap::<Owner, Tally>::default();
+        for (owner, tally) in profile.owners {
+            total.merge(&tally);
+            groups.entry(owner.under(by)).and_modify(|sum| sum.merge(&tally)).or_insert(tally);
+        }
+        let op = run.sampling.main_op();
+        let mut ranked: Vec<_> = groups
+            .into_iter()
+            .map(|(owner, tally)| (sort.rank(&tally, op), owner, tally))
+            .collect();
+        ranked.sort_unstable_by(|(a, a_owner, _), (b, b_owner, _)| {
+            b.partial_cmp(a).unwrap_or(std::cmp::Ordering::Equal).then_with(|| a_owner.cmp(b_owner))
+        });
+        let cut = ranked.split_off(limit.unwrap_or(usize::MAX).min(ranked.len()));
+        let overflowed = profile.overflow.samples();
+        let mut other = profile.overflow;
+        for (.., tally) in &cut {
+            other.merge(tally);
+        }
+        let rows = ranked.into_iter().map(|(_, owner, tally)| Row { owner: Some(owner), tally });
+        let other = (!other.is_empty()).then_some(Row { owner: None, tally: other });
+        let rows = rows.chain(other).collect();
+        Self { run, by: by.into(), sort, rows, total, cut: cut.len(), overflowed }
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds in BTF where the running kernel keeps what the program reads, and what it can do.
+
+use memsrc_common::config::{KFUNC_PLACEHOLDER, Layout};
+
+use crate::{
+    diagnosis,
+    error::{Context, Kind, Result},
+    host::{
+        Host,
+        btf::{Btf, Structure},
+    },
+    profile::Source,
+};
+
+/// The running kernel, as far as the program must be fitted to it.
+pub struct Kernel {
+    pub layout: Layout,
+    /// The id of `bpf_cast_to_kern_ctx`.
+    cast_to_kernel_context: Option<u32>,
+}
+
+impl Kernel {
+    pub fn probe(host: &Host, source: Source) -> Result<Self> {
+        let file =
+            std::fs::read(host.path("sys/kernel/btf/vmlinux")).cannot("read the kernel's BTF")?;
+        let btf = Btf::parse(&file).cannot("read the kernel's BTF")?;
+        // Only a driver that fills `data_src` looks inside this register.
+        if source == Source::Ibs && btf.structure("ibs_op_data3").is_none() {
+            return Err(diagnosis::ibs_without_data_src());
+        }
+        let context = Members::of(&btf, "bpf_perf_event_data_kern");
+        let sample = Members::of(&btf, "perf_sample_data");
+        let task = Members::of(&btf, "task_struct");
+        let sample_flags = sample.offset("sample_flags").ok();
+        let cast_to_kernel_context = btf.function("bpf_cast_to_kern_ctx");
+        let layout = Layout {
+            context_data: context.offset("data")?,
+            context_regs: context.offset("regs")?,
+            regs_ip: if source == Source::Ibs {
+                Members::of(&btf, "pt_regs").offset("ip")?
+            } else {
+                0
+            },
+            sample_flags: sample_flags.unwrap_or_default(),
+            sample_period: sample.offset("period")?,
+            sample_data_src: sample.offset("data_src")?,
+            sample_weight: sample.offset("weight")?,
+            sample_phys_addr: sample.offset("phys_addr")?,
+            task_pid: task.offset("pid")?,
+            task_tgid: task.offset("tgid")?,
+            task_comm: task.offset("comm")?,
+            task_start_time: task.offset("start_time")?,
+            task_group_leader: task.offset("group_leader")?,
+            has_sample_flags: sample_flags.is_some().into(),
+            typed_context: cast_to_kernel_context.is_some().into(),
+            typed_task: btf.function("bpf_get_current_task_btf").is_some().into(),
+            ..Layout::default()
+        };
+        Ok(Self { layout, cast_to_kernel_context })
+    }
+
+    /// Points the program's calls of the kfunc at it, or makes them pass their argument through.
+    /// aya links kfuncs itself from 0.16 on.
+    pub fn link(&self, object: &mut [u8]) {
+        let call = |id: [u8; 4]| [[0x85, 0x20, 0, 0], id].concat();
+        let replacement = match self.cast_to_kernel_context {
+            Some(id) => call(id.to_le_bytes()),
+            // r0 = r1
+            None => vec![0xbf, 0x10, 0, 0, 0, 0, 0, 0],
+        };
+        let placeholder = call(KFUNC_PLACEHOLDER.to_le_bytes());
+        // Instructions are eight bytes, and their sections are aligned to that.
+        for instruction in object.chunks_exact_mut(8).filter(|bytes| **bytes == placeholder) {
+            instruction.copy_from_slice(&replacement);
+        }
+    }
+}
+
+struct Members<'a> {
+    name: &'static str,
+    structure: Option<Structure<'a>>,
+}
+
+impl<'a> Members<'a> {
+    fn of(btf: &'a Btf<'a>, name: &'static str) -> Self {
+        Self { name, structure: btf.structure(name) }
+    }
+
+    fn offset(&self, member: &str) -> Result<u32> {
+        self.structure.and_then(|structure| structure.offset(member)).ok_or_else(|| {
+            Kind::Unsupported
+                .because(format!("this kernel has no {}.{member}", self.name))
+                .remedy("It needs CONFIG_PERF_EVENTS and CONFIG_BPF_EVENTS, or a newer memsrc.")
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! Raises this process's own resource limits to what hundreds of CPUs and the maps need.
+
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+const RAISED: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
+
+/// A limit that stays too low shows as a failure later, whose diagnosis names it.
+pub fn raise() {
+    for resource in RAISED {
+        let hard = getrlimit(resource).maximum;
+        _ = setrlimit(resource, Rlimit { current: hard, maximum: hard });
+    }
+    // Before Linux 5.11 maps count as locked memory, and root may lift that hard limit.
+    _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+}
+
+/// The limits as they were at one time, for a command that must not inherit the raised ones.
+#[derive(Clone, Copy)]
+pub struct Limits([Rlimit; RAISED.len()]);
+
+impl Limits {
+    pub fn now() -> Self {
+        Self(RAISED.map(getrlimit))
+    }
+
+    pub fn restore(self) -> io::Result<()> {
+        let mut limits = RAISED.into_iter().zip(self.0);
+        Ok(limits.try_for_each(|(resource, limit)| setrlimit(resource, limit))?)
+    }
+}

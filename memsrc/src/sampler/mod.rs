@@ -1,0 +1,237 @@
+//! The live sampler: the kernel program, its events on every CPU, and the draining of its tables.
+
+mod cpus;
+mod grace;
+mod hotplug;
+mod layout;
+mod limits;
+mod program;
+mod tables;
+
+use std::time::Duration;
+
+use cpus::Cpus;
+use hotplug::Hotplug;
+pub use limits::Limits;
+use program::Loaded;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    diagnosis,
+    error::{Error, Kind, Result},
+    host::{CpuList, Host},
+    pmu::{Plan, Pmu, Request},
+    profile::{Key, Operations, Profile, Rate, Run, Sampling, Scope, Source},
+};
+
+/// The time between drains when the tables are full, and when they are nearly empty.
+const DRAIN_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+/// Drains are timed to find the tables about this full.
+const TARGET_FILL: f64 = 0.25;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// `None` takes the best that the machine has.
+    pub source: Option<Source>,
+    pub rate: Option<Rate>,
+    pub ldlat: Option<u16>,
+    pub operations: Operations,
+    pub scope: Scope,
+    pub keys: Vec<Key>,
+}
+
+impl Options {
+    fn request(&self) -> Request {
+        Request {
+            rate: self.rate,
+            ldlat: self.ldlat,
+            operations: self.operations,
+            mode: self.scope.mode,
+        }
+    }
+
+    /// The CPUs in scope that are online now.
+    fn cpus(&self, host: &Host) -> Result<CpuList> {
+        let wanted = self.scope.cpus.as_ref();
+        Ok(host.online_cpus()?.filter(|cpu| wanted.is_none_or(|wanted| wanted.contains(cpu))))
+    }
+
+    /// Refuses what would sample nothing, or the wrong thing.
+    fn check(&self, host: &Host) -> Result<()> {
+        let by_id = self.keys.iter().any(|key| matches!(key, Key::Pid | Key::Tid));
+        if (by_id || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
+            return Err(diagnosis::foreign_pid_namespace());
+        }
+        let online = host.online_cpus()?;
+        let offline =
+            self.scope.cpus.clone().unwrap_or_default().filter(|cpu| !online.contains(cpu));
+        if !offline.is_empty() {
+            return Err(Kind::Unsupported
+                .because(format!(
+                    "-C names {}, which this machine does not have online",
+                    offline.phrase()
+                ))
+                .remedy(format!("Choose from {online}.")));
+        }
+        for &pid in &self.scope.pids {
+            match host.process_of(pid) {
+                Some(process) if process == pid => {}
+                Some(process) => {
+                    return Err(Kind::Usage
+                        .because(format!("{pid} is a thread of process {process}"))
+                        .remedy(format!("Use -p {process} --by tid.")));
+                }
+                None => {
+                    return Err(Kind::Failed
+                        .because(format!("there is no process {pid}"))
+                        .remedy("`pgrep NAME` finds a process's PID."));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Samples from its start until it is stopped or dropped. All that it holds in the kernel hangs
+/// on descriptors, so nothing outlives the process.
+pub struct Sampler {
+    host: Host,
+    options: Options,
+    sampling: Sampling,
+    fallback: Option<Error>,
+    cpus: Cpus,
+    program: Loaded,
+    hotplug: Hotplug,
+    started: Instant,
+    drained: Instant,
+    drain_interval: Duration,
+}
+
+impl Sampler {
+    /// Starts the source that was asked for. With none, starts the machine's hardware source
+    /// or else counts page faults, and keeps the reason.
+    pub fn start(host: &Host, options: &Options) -> Result<Self> {
+        if let Some(source) = options.source {
+            return Self::start_source(host, source, options);
+        }
+        match Self::start_hardware(host, options) {
+            Err(reason) if reason.kind == Kind::Unsupported => {
+                // Options that faults cannot honour make the lack of hardware the error.
+                if Plan::new(host, Source::Faults, &options.request(), &CpuList::default()).is_err()
+                {
+                    return Err(reason);
+                }
+                let sampler = Self::start_source(host, Source::Faults, options)?;
+                Ok(Self { fallback: Some(reason), ..sampler })
+            }
+            result => result,
+        }
+    }
+
+    /// Starts whichever hardware source the machine has.
+    pub fn start_hardware(host: &Host, options: &Options) -> Result<Self> {
+        let source = Pmu::all(host).iter().find_map(Pmu::source);
+        let source = source.ok_or_else(|| diagnosis::missing_source(host, None))?;
+        Self::start_source(host, source, options)
+    }
+
+    fn start_source(host: &Host, source: Source, options: &Options) -> Result<Self> {
+        let online = options.cpus(host)?;
+        let plan = Plan::new(host, source, &options.request(), &online)?;
+        diagnosis::check_requirements(host)?;
+        options.check(host)?;
+        limits::raise();
+        let hotplug = Hotplug::listen();
+        let mut program = Loaded::new(host, &plan, options)?;
+        let cpus = Cpus::open(host, &plan, &online, &mut program)?;
+        let started = Instant::now();
+        for group in &plan.groups {
+            log::debug!(
+                "{} on {}: {:x?}",
+                group.event.name,
+                group.cpus.phrase(),
+                group.event.config
+            );
+        }
+        log::info!("sampling has started");
+        Ok(Self {
+            host: host.clone(),
+            options: options.clone(),
+            sampling: plan.sampling,
+            fallback: None,
+            cpus,
+            program,
+            hotplug,
+            started,
+            drained: started,
+            drain_interval: DRAIN_INTERVALS.1 / 4,
+        })
+    }
+
+    pub fn sampling(&self) -> &Sampling {
+        &self.sampling
+    }
+
+    /// Waits for the next thing to do and does it: a drain into `profile`, or a CPU that came or
+    /// went. Call it in a loop. Cancelling it loses nothing.
+    pub async fn work(&mut self, profile: &mut Profile) -> Result<()> {
+        tokio::select! {
+            () = sleep_until(self.drained + self.drain_interval) => self.drain(profile),
+            changed = self.hotplug.changed() => {
+                changed?;
+                // An event that died since the last reading shows it only on the one after.
+                self.cpus.read()?;
+                self.cpus.forget_failures();
+                self.follow_cpus()
+            }
+        }
+    }
+
+    /// Moves what the kernel has counted into `profile`.
+    pub fn drain(&mut self, profile: &mut Profile) -> Result<()> {
+        self.follow_cpus()?;
+        let fill = self.program.drain(profile)?;
+        let now = Instant::now();
+        let (shortest, longest) = DRAIN_INTERVALS;
+        let scaled = (now - self.drained).mul_f64(TARGET_FILL / fill.max(0.01));
+        self.drain_interval = scaled.clamp(shortest, longest);
+        self.drained = now;
+        Ok(())
+    }
+
+    /// Reads every event, and opens events on the CPUs that have none alive.
+    fn follow_cpus(&mut self) -> Result<()> {
+        self.cpus.read()?;
+        self.cpus.close_dead();
+        let new = self.cpus.newcomers(&self.options.cpus(&self.host)?);
+        if !new.is_empty() {
+            // Planned afresh: a hybrid PMU lists only those of its CPUs that are online.
+            let plan = Plan::new(&self.host, self.sampling.source, &self.options.request(), &new);
+            self.cpus.extend(&self.host, plan, &new, &mut self.program);
+        }
+        Ok(())
+    }
+
+    /// Stops sampling and moves the last samples into `profile`.
+    pub fn stop(mut self, profile: &mut Profile) -> Result<Run> {
+        self.cpus.disable()?;
+        self.drained = Instant::now();
+        self.cpus.read()?;
+        self.program.drain(profile)?;
+        self.run()
+    }
+
+    /// The run up to the last drain.
+    pub fn run(&self) -> Result<Run> {
+        let counts = self.program.cpu_counts()?;
+        Ok(Run {
+            sampling: self.sampling,
+            scope: self.options.scope.clone(),
+            duration: self.drained - self.started,
+            not_memory: counts.not_memory,
+            lost: self.cpus.lost(counts.runs),
+            fallback: self.fallback.clone(),
+            notes: self.cpus.notes(),
+        })
+    }
+}

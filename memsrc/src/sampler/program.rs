@@ -1,0 +1,202 @@
+//! Loads the kernel program with its settings, and attaches its hooks.
+
+use std::os::{
+    fd::{AsFd, BorrowedFd},
+    unix::fs::MetadataExt,
+};
+
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::{Array, Map, MapError, PerCpuArray},
+    programs::{PerfEvent, ProgramError, RawTracePoint},
+};
+use aya_log::EbpfLogger;
+use memsrc_common::{
+    config::{self, Config},
+    tables::{CpuCounts, PID_WORDS, pid_bit},
+};
+use rustix::io::Errno;
+
+use super::{
+    Options,
+    layout::Kernel,
+    tables::{Tables, Window},
+};
+use crate::{
+    diagnosis,
+    error::{Context, Kind, Result},
+    host::{Host, MemoryBlocks},
+    pmu::{Plan, Program},
+    profile::{Key, Mode, Profile, Rate, Source},
+};
+
+/// Built by `cargo xtask build-ebpf` and committed, so that installing needs only stable Rust.
+const OBJECT: &[u8] = include_bytes!("memsrc.bpf.o");
+
+pub struct Loaded {
+    ebpf: Ebpf,
+    tables: Tables,
+    logger: EbpfLogger<&'static dyn log::Log>,
+}
+
+impl Loaded {
+    pub fn new(host: &Host, plan: &Plan, options: &Options) -> Result<Self> {
+        let source = plan.sampling.source;
+        let kernel = Kernel::probe(host, source)?;
+        let blocks =
+            (source == Source::Faults && host.node_count() > 1).then(|| host.memory_blocks());
+        let config =
+            Config { layout: kernel.layout, ..settings(host, plan, options, blocks.as_ref())? };
+        let mut object = OBJECT.to_vec();
+        kernel.link(&mut object);
+
+        let block_count = blocks.as_ref().map_or(1, |blocks| blocks.nodes.len());
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("CONFIG", bytemuck::bytes_of(&config), true)
+            .override_global(aya_log::LEVEL, &(log::max_level() as u8), true)
+            .map_max_entries("PIDS", if config.scope.pids.on() { PID_WORDS } else { 1 })
+            .map_max_entries(
+                "BLOCK_NODES",
+                block_count.try_into().cannot("list the memory blocks")?,
+            )
+            .load(&object)
+            .refused(host, "create the maps")?;
+        let logger = EbpfLogger::init(&mut ebpf).refused(host, "open the program's log")?;
+        let tables = Tables::take(&mut ebpf, config.keys, options.operations)
+            .refused(host, "open the maps")?;
+        let mut loaded = Self { ebpf, tables, logger };
+
+        if let Some(blocks) = blocks {
+            loaded.fill_blocks(&blocks).cannot("tell the program where memory is")?;
+        }
+        loaded.admit(&options.scope.pids).cannot("set the scope")?;
+        if config.scope.pids.on() {
+            loaded.hook(host, "memsrc_fork", "sched_process_fork")?;
+        }
+        if config.scope.command.on() {
+            loaded.hook(host, "memsrc_exec", "sched_process_exec")?;
+        }
+        Ok(loaded)
+    }
+
+    fn fill_blocks(&mut self, blocks: &MemoryBlocks) -> Result<(), MapError> {
+        let map = super::tables::array(self.map("BLOCK_NODES")?)?;
+        Window::map(map, 0, blocks.nodes.len())?.copy_from_slice(&blocks.nodes);
+        Ok(())
+    }
+
+    fn admit(&mut self, pids: &[u32]) -> Result<(), MapError> {
+        let mut bits = Array::<_, u64>::try_from(self.map("PIDS")?)?;
+        for (word, mask) in pids.iter().copied().map(pid_bit) {
+            bits.set(word, bits.get(&word, 0)? | mask, 0)?;
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, name: &str) -> Result<&mut Map, MapError> {
+        self.ebpf.map_mut(name).ok_or_else(|| MapError::InvalidName { name: name.into() })
+    }
+
+    fn program<'a, P>(&'a mut self, name: &str) -> Result<P>
+    where
+        P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+    {
+        let program = self.ebpf.program_mut(name);
+        let program =
+            program.ok_or_else(|| Kind::Failed.because(format!("the object lacks {name}")))?;
+        program.try_into().cannot(format_args!("use {name}"))
+    }
+
+    fn hook(&mut self, host: &Host, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut RawTracePoint = self.program(name)?;
+        program.load().refused(host, "load a hook")?;
+        program.attach(tracepoint).refused(host, &format!("attach to {tracepoint}")).map(drop)
+    }
+
+    /// Each entry point is verified when it is first needed.
+    pub fn entry_point(&mut self, host: &Host, program: Program) -> Result<BorrowedFd<'_>> {
+        let program: &mut PerfEvent = self.program(program.symbol())?;
+        if program.fd().is_err() {
+            program.load().refused(host, "load the kernel program")?;
+        }
+        Ok(program.fd().cannot("use the kernel program")?.as_fd())
+    }
+
+    /// Moves the tables' contents into `profile`, and returns how full they were, from 0 to 1.
+    pub fn drain(&mut self, profile: &mut Profile) -> Result<f64> {
+        let fill = self.tables.drain(profile).cannot("drain the kernel's tables")?;
+        self.logger.flush();
+        Ok(fill)
+    }
+
+    pub fn cpu_counts(&self) -> Result<CpuCounts> {
+        let read = || {
+            let map = self.ebpf.map("CPU_COUNTS").ok_or(MapError::ElementNotFound)?;
+            PerCpuArray::<_, [u64; 2]>::try_from(map)?.get(&0, 0)
+        };
+        let per_cpu = read().cannot("read the program's counters")?;
+        let counts = per_cpu.iter().map(|&words| bytemuck::must_cast::<_, CpuCounts>(words));
+        Ok(counts.fold(CpuCounts::default(), |sum, cpu| CpuCounts {
+            runs: sum.runs + cpu.runs,
+            not_memory: sum.not_memory + cpu.not_memory,
+        }))
+    }
+}
+
+fn settings(
+    host: &Host,
+    plan: &Plan,
+    options: &Options,
+    blocks: Option<&MemoryBlocks>,
+) -> Result<Config> {
+    let by = |key| options.keys.contains(&key);
+    let scope = &options.scope;
+    let command = scope.command.is_some();
+    // The program filters what the events could not be told to exclude.
+    let unfiltered = plan.groups.iter().any(|group| group.event.mode != scope.mode);
+    Ok(Config {
+        loader: if command { loader(host)? } else { config::Loader::default() },
+        block_shift: blocks.map_or(0, |blocks| blocks.shift),
+        keys: config::Keys {
+            process: (by(Key::Pid) || by(Key::Tid)).into(),
+            tid: by(Key::Tid).into(),
+            thread_name: Key::names_threads(&options.keys).into(),
+            cpu: by(Key::Cpu).into(),
+            node: by(Key::Node).into(),
+        },
+        scope: config::Scope {
+            pids: (command || !scope.pids.is_empty()).into(),
+            command: command.into(),
+            drop_kernel: (unfiltered && scope.mode == Mode::User).into(),
+            drop_user: (unfiltered && scope.mode == Mode::Kernel).into(),
+        },
+        count_runs: matches!(plan.sampling.rate, Rate::Period(_)).into(),
+        ..Config::default()
+    })
+}
+
+fn loader(host: &Host) -> Result<config::Loader> {
+    let namespace = host.path("proc/self/ns/pid").metadata().cannot("find the PID namespace")?;
+    let (major, minor) = (rustix::fs::major(namespace.dev()), rustix::fs::minor(namespace.dev()));
+    Ok(config::Loader {
+        namespace_device: u64::from(major) << 20 | u64::from(minor),
+        namespace_inode: namespace.ino(),
+        pid: std::process::id().into(),
+    })
+}
+
+trait Refused<T> {
+    /// Like [`Context::cannot`], with the diagnosis of a failed `bpf` system call.
+    fn refused(self, host: &Host, action: &str) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + 'static> Refused<T> for Result<T, E> {
+    fn refused(self, host: &Host, action: &str) -> Result<T> {
+        let first = self.as_ref().err().map(|error| error as &dyn std::error::Error);
+        let errno = std::iter::successors(first, |error| error.source())
+            .find_map(|error| Errno::from_io_error(error.downcast_ref()?));
+        self.cannot(action).map_err(|error| diagnosis::bpf_refused(host, error, errno))
+    }
+}

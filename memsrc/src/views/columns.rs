@@ -1,0 +1,221 @@
+//! The columns of a table of rows: which ones a report gets, and what is in their cells.
+
+use memsrc_common::Op;
+
+use super::{
+    grid::{Content, Filled, Need},
+    number::{self, NOT_AVAILABLE},
+    text::harmless,
+};
+use crate::profile::{Key, Owner, Place, Report, Row, Sort, Source, Tally};
+
+/// With fewer samples than this, a share is off by more than ten points one time in twenty.
+pub const TRUSTED_SAMPLES: u64 = 100;
+const BAR_WIDTH: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Column {
+    Pid,
+    Tid,
+    Name,
+    Cpu,
+    Node,
+    WaitShare,
+    AccessShare,
+    Accesses,
+    Bar,
+    Share(Place),
+    Faults(Place),
+    Mean,
+    P99,
+    Hitm,
+    Samples,
+}
+
+impl Column {
+    /// The columns that say who a row is.
+    pub fn naming(by: &[Key]) -> Vec<Self> {
+        let names = |key: &Key| matches!(key, Key::Pid | Key::Tid | Key::Comm);
+        let last_name = by.iter().rposition(names);
+        let columns = by.iter().enumerate().flat_map(|(index, key)| {
+            let own = match key {
+                Key::Pid => Some(Self::Pid),
+                Key::Tid => Some(Self::Tid),
+                Key::Comm => None,
+                Key::Cpu => Some(Self::Cpu),
+                Key::Node => Some(Self::Node),
+            };
+            own.into_iter().chain((Some(index) == last_name).then_some(Self::Name))
+        });
+        columns.collect()
+    }
+
+    /// The columns that `report` has something for.
+    pub fn of(report: &Report) -> Vec<Self> {
+        let mut columns = Self::naming(&report.by);
+        let op = report.run.sampling.main_op();
+        let seen = |place: Place| report.total.accesses_at(op, place.holds()) > 0;
+        if op == Op::Fault {
+            let shown = |&place: &Place| matches!(place, Place::Dram | Place::Io) || seen(place);
+            columns.extend([Self::AccessShare, Self::Accesses]);
+            columns.extend(Place::ALL.into_iter().filter(shown).map(Self::Faults));
+            columns.extend((!report.run.sampling.is_exact()).then_some(Self::Samples));
+            return columns;
+        }
+        let waits = report.total.wait() > 0;
+        columns.extend(waits.then_some(Self::WaitShare));
+        columns.extend((!waits || report.sort == Sort::Accesses).then_some(Self::AccessShare));
+        columns.push(Self::Bar);
+        let rare = |place| matches!(place, Place::Peer | Place::Cxl | Place::Io | Place::Other);
+        let shown = |&place: &Place| seen(place) || op == Op::Load && !rare(place);
+        columns.extend(Place::ALL.into_iter().filter(shown).map(Self::Share));
+        if op == Op::Load {
+            columns.extend([Self::Mean, Self::P99, Self::Hitm]);
+        }
+        columns.push(Self::Samples);
+        columns
+    }
+
+    pub fn title(self, report: &Report) -> &'static str {
+        match self {
+            Self::Pid => "PID",
+            Self::Tid => "TID",
+            Self::Name if Key::names_threads(&report.by) => "THREAD",
+            Self::Name => "COMMAND",
+            Self::Cpu => "CPU",
+            Self::Node => "NODE",
+            Self::WaitShare => "WAIT%",
+            Self::AccessShare => "SHARE%",
+            Self::Accesses => "FAULTS",
+            Self::Bar if report.run.sampling.main_op() == Op::Store => "STORES TO",
+            Self::Bar => "LOADS FROM",
+            Self::Share(place) => match place {
+                Place::L1 => "L1%",
+                Place::Lfb => "LFB%",
+                Place::L2 => "L2%",
+                Place::L3 => "L3%",
+                Place::Peer => "PEER%",
+                Place::Dram => "DRAM%",
+                Place::Remote => "REMOTE%",
+                Place::Cxl => "CXL%",
+                Place::Io => "IO%",
+                Place::Other => "OTHER%",
+            },
+            Self::Faults(Place::Dram) => "DRAM",
+            Self::Faults(Place::Remote) => "REMOTE",
+            Self::Faults(Place::Io) => "IO",
+            Self::Faults(_) => "UNKNOWN",
+            Self::Mean => "AVG",
+            Self::P99 => "P99",
+            Self::Hitm => "HITM",
+            Self::Samples => "SAMPLES",
+        }
+    }
+
+    fn content(self) -> Content {
+        match self {
+            Self::Name => Content::Name,
+            Self::Bar => Content::Text,
+            _ => Content::Figure,
+        }
+    }
+
+    fn need(self, sort: Sort) -> Need {
+        match (self, sort) {
+            (Self::Bar, _) => Need::Decoration,
+            (Self::P99, Sort::P99) | (Self::Mean, Sort::Latency) | (Self::Hitm, Sort::Hitm) => {
+                Need::Essential
+            }
+            (
+                Self::P99
+                | Self::Mean
+                | Self::Hitm
+                | Self::Share(Place::L2 | Place::Io | Place::Other),
+                _,
+            ) => Need::Detail,
+            _ => Need::Essential,
+        }
+    }
+
+    /// What this column says about `owner`, if it is one of those that name a row.
+    pub fn label(self, owner: &Owner) -> Option<String> {
+        match self {
+            Self::Pid => owner.process.map(|process| process.pid.to_string()),
+            Self::Tid => owner.tid.map(|tid| tid.to_string()),
+            Self::Name => owner.name().map(|name| harmless(&name.text()).into_owned()),
+            Self::Cpu => owner.cpu.map(|cpu| cpu.to_string()),
+            Self::Node => owner.node.map(|node| node.to_string()),
+            _ => None,
+        }
+    }
+
+    pub fn fill(self, report: &Report, rows: &[Row]) -> Filled {
+        let naming = Self::naming(&report.by);
+        let says_other =
+            naming.iter().find(|column| column.content() == Content::Name).or(naming.first());
+        let cells = rows.iter().map(|row| match (self.figure(report, &row.tally), &row.owner) {
+            (Some(figure), _) => figure,
+            (None, Some(owner)) => self.label(owner).unwrap_or_else(|| number::NO_DATA.into()),
+            (None, None) if says_other == Some(&self) => "(other)".into(),
+            (None, None) => String::new(),
+        });
+        Filled::new(self.title(report), self.content(), self.need(report.sort), cells)
+    }
+
+    fn figure(self, report: &Report, tally: &Tally) -> Option<String> {
+        let sampling = &report.run.sampling;
+        let op = sampling.main_op();
+        let of_total = |figure: fn(&Tally) -> f64| {
+            number::percent(number::share(figure(tally), figure(&report.total)))
+        };
+        Some(match self {
+            Self::Pid | Self::Tid | Self::Name | Self::Cpu | Self::Node => return None,
+            Self::WaitShare => of_total(|tally| tally.wait() as f64),
+            Self::AccessShare => of_total(|tally| tally.accesses() as f64),
+            Self::Accesses => number::count(tally.accesses()),
+            Self::Bar => bar(tally, op, BAR_WIDTH).map(glyph).collect(),
+            Self::Share(place) => number::percent(tally.share_at(op, place.holds())),
+            // Where the kernel does not give a page's node, no minor fault is known to be local.
+            Self::Faults(Place::Dram) if nodes_are_unknown(report) => NOT_AVAILABLE.into(),
+            Self::Faults(place) => number::count(tally.accesses_at(op, place.holds())),
+            Self::Mean => number::cycles(tally.waiting_latency().mean()),
+            Self::P99 => number::cycles(tally.waiting_latency().p99().map(|p99| p99 as f64)),
+            Self::Hitm if sampling.reported.hitm => number::count(tally.sum(|counts| counts.hitm)),
+            Self::Hitm => NOT_AVAILABLE.into(),
+            Self::Samples if tally.samples() < TRUSTED_SAMPLES => format!("~{}", tally.samples()),
+            Self::Samples => number::count(tally.samples()),
+        })
+    }
+}
+
+fn nodes_are_unknown(report: &Report) -> bool {
+    let faults = |place: Place| report.total.accesses_at(Op::Fault, place.holds());
+    report.run.sampling.source == Source::Faults
+        && faults(Place::Other) > 0
+        && faults(Place::Dram) + faults(Place::Remote) == 0
+}
+
+/// The place of each of a bar's `width` cells, nearest first. Empty without accesses of `op`.
+pub fn bar(tally: &Tally, op: Op, width: usize) -> impl Iterator<Item = Place> {
+    let all = u128::from(tally.accesses_at(op, |_| true));
+    let (mut so_far, mut drawn) = (0, 0);
+    let cells = Place::ALL.map(|place| {
+        so_far += u128::from(tally.accesses_at(op, place.holds()));
+        let end = (so_far * width as u128 + all / 2).checked_div(all).unwrap_or(0);
+        let end = usize::try_from(end).unwrap_or(width);
+        std::iter::repeat_n(place, end - std::mem::replace(&mut drawn, end))
+    });
+    cells.into_iter().flatten()
+}
+
+/// Denser is farther, so that a bar reads without colour.
+pub const fn glyph(place: Place) -> char {
+    match place {
+        Place::L1 => '·',
+        Place::Lfb => '~',
+        Place::L2 | Place::L3 | Place::Peer => '░',
+        Place::Dram => '▓',
+        Place::Remote | Place::Cxl | Place::Io => '█',
+        Place::Other => '?',
+    }
+}

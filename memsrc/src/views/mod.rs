@@ -1,0 +1,42 @@
+//! The ways to show a report. Views know only the model.
+
+mod columns;
+mod csv;
+pub mod decode;
+mod fields;
+mod grid;
+mod json;
+mod number;
+mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use std::io::{self, Write};
+
+pub use json::write_line as write_json_line;
+pub use summary::{caveats, sampling as describe_sampling};
+
+use crate::profile::Report;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    Table,
+    /// One document
+    Json,
+    /// A line for each row, operation and level
+    Csv,
+}
+
+impl Format {
+    /// `width` is the number of columns that a table may take.
+    pub fn write(self, report: &Report, width: usize, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Table => table::write(report, width, out),
+            Self::Json => json::write(report, out),
+            Self::Csv => csv::write(report, out),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The sentences above a table: how the samples were taken, how many there are, what was lost.
+
+use memsrc_common::{Level, Op};
+
+use super::{
+    number::{count, count_of, percent, share},
+    text::{explain, harmless},
+};
+use crate::profile::{Lost, Mode, Rate, Report, Sampling, Scope, Source};
+
+/// The source, its rate and its threshold.
+pub fn sampling(sampling: &Sampling) -> String {
+    let rate = match sampling.rate {
+        Rate::Frequency(hertz) => format!("at {} Hz", count(hertz)),
+        Rate::Period(1) => "counted one by one".into(),
+        Rate::Period(period) => format!("at 1 in {}", count(period)),
+    };
+    let threshold = match (sampling.source, sampling.ldlat) {
+        (Source::Faults, _) => String::new(),
+        (_, Some(ldlat)) if ldlat > Sampling::MIN_LDLAT => {
+            format!(", only loads over {ldlat} cycles")
+        }
+        (_, Some(ldlat)) => format!(", unfiltered (ldlat={ldlat})"),
+        (_, None) => ", unfiltered".into(),
+    };
+    format!("{} {rate}{threshold}", sampling.source.title())
+}
+
+pub fn scope(scope: &Scope) -> String {
+    let pids: Vec<_> = scope.pids.iter().map(u32::to_string).collect();
+    let parts = [
+        scope.command.as_ref().map(|command| format!("{} and its descendants", harmless(command))),
+        (!pids.is_empty()).then(|| format!("PID {}", pids.join(", "))),
+        scope.cpus.as_ref().map(crate::host::CpuList::phrase),
+        (scope.mode == Mode::User).then(|| "user space only".into()),
+        (scope.mode == Mode::Kernel).then(|| "kernel only".into()),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    if parts.is_empty() { "whole machine".into() } else { parts.join(", ") }
+}
+
+/// The share of accesses whose level was not reported.
+pub fn unknown_percent(report: &Report) -> String {
+    let unknown = report.total.counts(|_, level| level == Level::Unknown).accesses;
+    percent(share(unknown as f64, report.total.accesses() as f64).or(Some(0.0)))
+}
+
+pub fn samples(report: &Report) -> String {
+    let of_op = |&op: &Op| {
+        let samples = report.total.counts(|done, _| done == op).samples;
+        (samples > 0).then(|| count_of(samples, op.name()))
+    };
+    let kinds: Vec<_> = Op::ALL.iter().filter_map(of_op).collect();
+    let kinds = if kinds.is_empty() { "none".into() } else { kinds.join(", ") };
+    let not_memory = match report.run.not_memory {
+        0 => String::new(),
+        samples => format!("; {} more did not touch memory", count(samples)),
+    };
+    format!("{kinds}; {}% of unknown level{not_memory}", unknown_percent(report))
+}
+
+/// Each kind of loss that occurred.
+pub fn losses(lost: &Lost) -> Vec<String> {
+    let skipped = lost.skipped.unwrap_or(0);
+    let losses = [
+        (skipped > 0).then(|| format!("about {} skipped", count_of(skipped, "sample"))),
+        (lost.dropped > 0).then(|| format!("{} dropped by the hardware", count(lost.dropped))),
+        (lost.throttled > 0)
+            .then(|| format!("throttled {} (lower the rate)", count_of(lost.throttled, "time"))),
+        (lost.multiplexed > 0.0).then(|| {
+            format!("PMU busy elsewhere {}% of the time", percent(Some(lost.multiplexed)))
+        }),
+    ];
+    losses.into_iter().flatten().collect()
+}
+
+pub fn lost(lost: &Lost) -> String {
+    let losses = losses(lost);
+    match (losses.is_empty(), lost.skipped) {
+        (true, Some(_)) => "nothing".into(),
+        (true, None) => {
+            "nothing seen; skipped samples n/a, since counting them takes a fixed period (-c)"
+                .into()
+        }
+        (false, Some(_)) => losses.join("; "),
+        (false, None) => losses.join("; ") + "; skipped samples n/a",
+    }
+}
+
+pub fn fallback(report: &Report) -> Option<String> {
+    let reason = report.run.fallback.as_ref()?;
+    Some(format!("NO MEMORY SAMPLING HERE, so these are PAGE FAULTS: {}", explain(reason)))
+}
+
+pub fn notes(report: &Report) -> Vec<String> {
+    let filtered = report.run.sampling.ldlat.is_some_and(|ldlat| ldlat > Sampling::MIN_LDLAT);
+    let filtered = filtered.then(|| "Shares are of the slow loads alone, not of all loads.".into());
+    let overflowed = (report.overflowed > 0).then(|| {
+        let samples = count_of(report.overflowed, "sample");
+        format!("The kernel's tables were full for {samples}, which count as (other).")
+    });
+    let of_run = report.run.notes.iter().map(|note| harmless(note).into_owned());
+    of_run.chain(filtered).chain(overflowed).collect()
+}
+
+/// What someone who gets the report as data must still be told.
+pub fn caveats(report: &Report) -> Vec<String> {
+    let losses = losses(&report.run.lost);
+    let losses = (!losses.is_empty()).then(|| format!("Lost: {}.", losses.join("; ")));
+    fallback(report).into_iter().chain(losses).chain(notes(report)).collect()
+}

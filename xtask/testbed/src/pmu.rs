@@ -1,0 +1,166 @@
+//! The simulated PMU of `../simpmu`: loading a model, and the accesses to feed it.
+
+use std::{fs, io::Write, sync::OnceLock};
+
+use crate::sh;
+
+/// A simulated processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "../simpmu/models.h describes them")]
+pub enum Model {
+    Amd,
+    Nehalem,
+    Skylake,
+    SapphireRapids,
+    /// CPU 0 is a P-core and CPU 1 an E-core.
+    Hybrid,
+    Power,
+}
+
+/// The module, loaded until this is dropped.
+pub struct Pmu(());
+
+impl Pmu {
+    /// Registers the PMUs of `model`.
+    pub fn load(model: Model) -> Self {
+        static OVERFLOW: OnceLock<String> = OnceLock::new();
+        crate::assert_in_guest();
+        let overflow = OVERFLOW
+            .get_or_init(|| sh("grep -m1 ' perf_event_overflow$' /proc/kallsyms | cut -d' ' -f1"));
+        let model = match model {
+            Model::SapphireRapids => "sapphire_rapids".into(),
+            _ => format!("{model:?}").to_lowercase(),
+        };
+        sh(&format!("insmod /simpmu.ko model={model} overflow=0x{overflow}"));
+        Self(())
+    }
+}
+
+impl Drop for Pmu {
+    /// The module cannot go while an event is open, so this also proves that none was left.
+    fn drop(&mut self) {
+        crate::eventually(|| {
+            fs::read_to_string("/sys/module/simpmu/refcnt").unwrap().trim() == "0"
+        });
+        sh("rmmod simpmu");
+    }
+}
+
+/// One access, as the module reads it.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Record {
+    /// The word that the driver reports.
+    pub data_src: u64,
+    /// The period at a frequency.
+    pub period: u32,
+    /// In cycles.
+    pub latency: u16,
+    /// [`Self::IN_KERNEL`] and [`Self::SKIPPED`].
+    pub flags: u16,
+}
+
+impl Record {
+    /// The instruction was the kernel's.
+    pub const IN_KERNEL: u16 = 1;
+    /// The event counts it, but no handler runs.
+    pub const SKIPPED: u16 = 2;
+}
+
+/// Writes `records` to a new file and returns the workload step that injects them.
+pub fn inject(records: &[Record]) -> String {
+    let (mut file, path) = tempfile::NamedTempFile::new().unwrap().keep().unwrap();
+    file.write_all(bytemuck::cast_slice(records)).unwrap();
+    fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
+    format!("inject={}", path.display())
+}
+
+/// A kind of access with what it means, stated here so that no test relies on memsrc's decoder.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are those of memsrc's JSON")]
+pub struct Kind {
+    pub word: u64,
+    pub op: &'static str,
+    pub level: &'static str,
+    /// Any of `hitm`, `peer`, `tlb_miss` and `locked`.
+    pub flags: &'static [&'static str],
+    /// The least latency; the most is twice that.
+    pub latency: u16,
+    /// How often it occurs, among the others.
+    pub weight: u32,
+}
+
+impl Kind {
+    /// An access of this kind.
+    pub const fn record(&self) -> Record {
+        Record { data_src: self.word, period: 1024, latency: self.latency, flags: 0 }
+    }
+}
+
+const fn kind(
+    word: u64,
+    op: &'static str,
+    level: &'static str,
+    flags: &'static [&'static str],
+    latency: u16,
+    weight: u32,
+) -> Kind {
+    Kind { word, op, level, flags, latency, weight }
+}
+
+/// A load from DRAM, which every model can report.
+pub const DRAM_LOAD: Kind = kind(0x1a_2908_1042, "load", "dram", &[], 250, 10);
+/// A store that hit L1, likewise.
+pub const L1_STORE: Kind = kind(0x1e_0508_0144, "store", "l1", &[], 5, 15);
+/// An operation that IBS tagged, and that touched no memory.
+pub const NOT_MEMORY: Kind = kind(0x1e_0508_0021, "none", "unknown", &[], 0, 40);
+
+/// What AMD's driver writes in Linux 6.1 and 6.12.
+pub const AMD: &[Kind] = &[
+    kind(0x2_2908_0142, "load", "l1", &[], 4, 30),
+    kind(0x2_2a08_0142, "load", "l1", &["locked"], 4, 2),
+    kind(0x4908_0442, "load", "l2", &[], 14, 12),
+    kind(0x5108_8842, "load", "l3", &["tlb_miss"], 50, 8),
+    kind(0x6_2980_0842, "load", "l3", &["hitm"], 90, 3),
+    kind(0x836_4980_8042, "load", "peer_cache", &["hitm"], 150, 3),
+    kind(0x2908_8042, "load", "peer_cache", &[], 150, 2),
+    kind(0x18_2908_0242, "load", "lfb", &[], 60, 4),
+    DRAM_LOAD,
+    kind(0x2908_2042, "load", "remote_dram", &[], 500, 4),
+    kind(0x12_2908_0002, "load", "cxl", &[], 900, 2),
+    kind(0x2_2908_0144, "store", "l1", &[], 0, 15),
+    kind(0x1e_2908_0024, "store", "l1_miss", &[], 0, 5),
+];
+
+/// What Intel's driver writes.
+pub const INTEL: &[Kind] = &[
+    kind(0x102_6810_0142, "load", "l1", &[], 5, 30),
+    kind(0x102_6a10_0142, "load", "l1", &["locked"], 20, 2),
+    kind(0x118_6810_0242, "load", "lfb", &[], 60, 6),
+    kind(0x104_6810_0442, "load", "l2", &[], 14, 12),
+    kind(0x106_5010_0842, "load", "l3", &["tlb_miss"], 50, 8),
+    kind(0x6880_0842, "load", "l3", &["hitm"], 90, 3),
+    kind(0x11a_6820_1042, "load", "dram", &[], 250, 10),
+    kind(0x3a_6810_0042, "load", "remote_dram", &[], 500, 4),
+    kind(0x36_6a80_0042, "load", "remote_cache", &["hitm", "locked"], 700, 2),
+    kind(0x1e_0508_0022, "load", "unknown", &[], 30, 2),
+    L1_STORE,
+    kind(0x1e_0508_0184, "store", "l1_miss", &[], 40, 5),
+];
+
+/// `count` accesses of the `kinds`, with varying latencies and periods. A seed fixes them all.
+pub fn mix(kinds: &[Kind], count: usize, seed: u64) -> Vec<(Kind, Record)> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let pool: Vec<_> = kinds.iter().flat_map(|kind| (0..kind.weight).map(move |_| *kind)).collect();
+    let access = |_| {
+        let kind = pool[random.usize(..pool.len())];
+        let latency = random.u16(kind.latency..=2 * kind.latency);
+        (kind, Record { latency, period: 16 * random.u32(64..100_000), ..kind.record() })
+    };
+    (0..count).map(access).collect()
+}
+
+/// The records alone.
+pub fn records(accesses: &[(Kind, Record)]) -> Vec<Record> {
+    accesses.iter().map(|(_, record)| *record).collect()
+}

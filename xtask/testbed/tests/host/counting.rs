@@ -1,0 +1,95 @@
+//! Page faults are counted exactly, and for the right owner.
+
+use std::fs;
+
+use rustix::process::Signal;
+use testbed::{
+    memsrc::{self, Running, samples_at, sum},
+    workload::{self, Workload},
+};
+
+const FAULTS: &str = "--source faults";
+
+/// The minor and major faults of a process, by the kernel's own count.
+fn kernel_count(pid: u32) -> u64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields: Vec<_> = stat.rsplit_once(") ").unwrap().1.split(' ').collect();
+    [7, 9].iter().map(|&index| fields[index].parse::<u64>().unwrap()).sum()
+}
+
+#[test]
+fn equal_the_kernels_own_count_across_drains() {
+    let mut target =
+        Workload::start("pause repeat=8 [ touch=20000 thread [ touch=500 ] sleep=100 ] pause");
+    target.line();
+    let top = Running::top(&format!("{FAULTS} -p {}", target.pid()));
+    let before = kernel_count(target.pid());
+    target.resume();
+    target.line();
+    let report = top.report();
+    assert_eq!(report["samples"], kernel_count(target.pid()) - before);
+    assert_eq!(report["lost"]["skipped"], 0);
+    assert!(report.rows()[0]["hitm"].is_null() && report.rows()[0]["levels"][0]["wait"].is_null());
+}
+
+#[test]
+fn a_major_fault_is_io() {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs::write(&file, vec![1; 50 * 4096]).unwrap();
+    let report = memsrc::of_command(
+        FAULTS,
+        &format!("name=reader read={} name=done", file.path().display()),
+    );
+    assert_eq!(samples_at(report.row("comm", "reader"), "io"), 50);
+}
+
+#[test]
+fn a_period_scales_back_to_all_faults() {
+    let report = memsrc::of_command("--source faults -c 100", "cpu=0 touch=50000");
+    let accesses = sum(memsrc::items(&report.rows()[0]["levels"]), "accesses");
+    assert!((49_800..50_500).contains(&accesses), "{accesses}");
+    assert_eq!(report["samples"], accesses / 100);
+}
+
+#[test]
+fn user_and_kernel_faults_are_told_apart() {
+    let samples = |mode: &str| {
+        let mut top = memsrc::command(&format!(
+            "top {FAULTS} {mode} --format json -- dd if=/dev/zero of=/dev/null bs=4k count=1 ibs=1M"
+        ));
+        memsrc::Report::parse(&testbed::run(&mut top))["samples"].as_u64().unwrap()
+    };
+    // The kernel touches each page of the 1 MiB buffer first, when it fills it.
+    assert!((256..300).contains(&samples("-K")));
+    assert!((1..256).contains(&samples("-U")));
+}
+
+#[test]
+fn ten_thousand_processes_fit_between_two_drains_and_keep_their_names() {
+    let top = Running::top(FAULTS);
+    top.signal(Signal::STOP);
+    workload::run("repeat=10000 [ fork [ name=child% touch=3 ] ]");
+    top.signal(Signal::CONT);
+    let report = top.report();
+    let children =
+        report.rows().iter().filter(|row| row["comm"].as_str().unwrap().starts_with("child"));
+    assert_eq!(children.filter(|row| row["samples"].as_u64().unwrap() >= 3).count(), 10_000);
+    assert_eq!(report["overflowed"], 0);
+}
+
+#[test]
+fn cpus_that_race_for_the_same_rows_lose_nothing() {
+    let cpus = std::thread::available_parallelism().unwrap().get().min(4);
+    let mut racers: Vec<_> = (0..cpus)
+        .map(|_| Workload::start("pause repeat=20000 [ name=n% touch=5 ] pause"))
+        .collect();
+    racers.iter_mut().for_each(|racer| drop(racer.line()));
+    let pids: Vec<_> = racers.iter().map(|racer| racer.pid().to_string()).collect();
+    let total =
+        |racers: &[Workload]| racers.iter().map(|racer| kernel_count(racer.pid())).sum::<u64>();
+    let (top, before) =
+        (Running::top(&format!("{FAULTS} --by comm -p {}", pids.join(","))), total(&racers));
+    racers.iter_mut().for_each(Workload::resume);
+    racers.iter_mut().for_each(|racer| drop(racer.line()));
+    assert_eq!(top.report()["samples"], total(&racers) - before);
+}

@@ -1,0 +1,19 @@
+//! Real page faults on a machine with several nodes.
+
+use testbed::memsrc::{self, samples_at};
+
+#[test]
+fn a_fault_has_the_level_of_its_pages_node() {
+    // Node 2 has memory and no CPUs.
+    let steps = "cpu=0 memory=0 name=near touch=1000 memory=1 name=far touch=2000 memory=2 name=cpuless touch=500 name=done";
+    let report = memsrc::of_command("", steps);
+    assert_eq!(report["source"], "faults");
+    for (name, level, pages) in
+        [("near", "dram", 1000), ("far", "remote_dram", 2000), ("cpuless", "remote_dram", 500)]
+    {
+        // Older kernels find the page only after the program has run.
+        let level = if testbed::kernel() > (6, 2) { level } else { "unknown" };
+        let row = report.row("comm", name);
+        assert!((pages..pages + 20).contains(&samples_at(row, level)), "{row}");
+    }
+}

@@ -1,0 +1,19 @@
+//! The release binary on real kernels with the simulated PMU. `cargo xtask vm` runs this in a
+//! guest with two CPUs on two nodes, and a third node that has memory alone.
+
+mod attribution;
+mod expect;
+mod faults;
+mod ibs;
+mod intel;
+mod linux_5_10;
+mod losses;
+mod permissions;
+mod scopes;
+
+use testbed::pmu::{DRAM_LOAD, inject};
+
+/// The workload step that makes `count` loads from DRAM.
+fn loads(count: usize) -> String {
+    inject(&vec![DRAM_LOAD.record(); count])
+}
