@@ -7,20 +7,6 @@ use core::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bucket(pub(crate) u8);
 
-/// BPF cannot count leading zeros, so the buckets of small latencies are looked up.
-static SMALL: [u8; 1024] = {
-    let mut table = [0; 1024];
-    let (mut cycles, mut bucket) = (0, 0);
-    while cycles < table.len() {
-        if cycles as u64 == Bucket::start(bucket + 1) {
-            bucket += 1;
-        }
-        table[cycles] = bucket;
-        cycles += 1;
-    }
-    table
-};
-
 impl Bucket {
     /// How many buckets there are. The last takes everything from 1.8 million cycles up.
     pub const COUNT: u8 = 80;
@@ -29,14 +15,17 @@ impl Bucket {
 
     /// The bucket that holds `cycles`.
     #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "it is below `COUNT`")]
     pub fn of(cycles: u32) -> Self {
-        let shifted = |shift: u8| SMALL[(cycles >> shift) as usize % SMALL.len()] + 4 * shift;
-        Self(match cycles {
-            0..0x400 => shifted(0),
-            0x400..0x2_0000 => shifted(7),
-            0x2_0000..0x20_0000 => shifted(11),
-            _ => Self::COUNT - 1,
-        })
+        // BPF cannot count leading zeros, so this halves its way down to the top three bits.
+        let (mut top, mut bucket) = (u64::from(cycles), 0);
+        for shift in [16, 8, 4, 2, 1] {
+            if top >= 4 << shift {
+                top >>= shift;
+                bucket += 4 * shift;
+            }
+        }
+        Self((bucket + top).min(u64::from(Self::COUNT) - 1) as u8)
     }
 
     /// The latencies that this bucket holds.

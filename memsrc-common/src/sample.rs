@@ -80,7 +80,7 @@ const LONG_PERIOD_SHIFT: u32 = 10;
 impl Sample {
     /// A sample as a PMU reports it. `op` is apart from `word` since the event may know better.
     #[inline(always)]
-    pub fn decode(op: Op, word: DataSrc, producer: Producer, period: u64, weight: u64) -> Self {
+    pub fn decode(op: Op, word: DataSrc, producer: Producer, period: u64, latency: u32) -> Self {
         Self {
             op,
             level: word.level(producer),
@@ -92,7 +92,7 @@ impl Sample {
             tlb_miss: word.tlb() == Tlb::Miss,
             locked: word.locked(),
             period,
-            latency: u32::try_from(weight).unwrap_or(u32::MAX),
+            latency,
         }
     }
 

@@ -17,13 +17,10 @@ pub const HASHED_CELLS: usize = 1 << 17;
 /// found no room, so those are never dropped.
 pub const CELLS: usize = HASHED_CELLS + Class::COUNT;
 
-/// A counter for each of 16 slots, which is not zero once the slot is taken. The claims of a
-/// generation's rows come first, then those of its cells.
-pub type ClaimLine = [u32; CLAIMS_PER_LINE];
-/// The length of a [`ClaimLine`].
-pub const CLAIMS_PER_LINE: usize = 16;
-/// [`ClaimLine`]s in one generation.
-pub const CLAIM_LINES: usize = (ROWS + CELLS).div_ceil(CLAIMS_PER_LINE);
+/// A slot's counter, which is not zero once the slot is taken.
+pub type Claim = u64;
+/// [`Claim`]s in one generation: those of the rows, then those of the cells.
+pub const CLAIMS: usize = ROWS + CELLS;
 
 /// A task's name as the kernel stores it, in words that compare quickly.
 pub type RawName = [u64; 2];

@@ -18,13 +18,13 @@ pub unsafe fn add<const OFFSET: usize>(base: *mut u64, amount: u64) {
 /// # Safety
 /// `claim` points into a map value.
 #[inline(always)]
-pub unsafe fn try_claim(claim: *mut u32) -> bool {
+pub unsafe fn try_claim(claim: *mut u64) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
         if claim.read_volatile() != 0 {
             return false;
         }
-        asm!("lock *(u32 *)({} + 0) += {}", in(reg) claim, in(reg) 1_u64);
+        add::<0>(claim, 1);
         claim.read_volatile() == 1
     }
 }

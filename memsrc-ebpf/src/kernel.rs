@@ -115,8 +115,9 @@ impl Fields {
     }
 
     #[inline(always)]
-    pub fn weight(self) -> u64 {
-        self.read(SAMPLE_WEIGHT, config!(layout.sample_weight))
+    #[expect(clippy::cast_possible_truncation, reason = "no PMU has a wider latency")]
+    pub fn latency(self) -> u32 {
+        self.read(SAMPLE_WEIGHT, config!(layout.sample_weight)) as u32
     }
 
     #[inline(always)]

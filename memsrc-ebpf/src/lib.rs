@@ -18,6 +18,7 @@ macro_rules! config {
 
 mod atomic;
 mod kernel;
+mod opaque;
 mod scope;
 mod tables;
 
@@ -36,6 +37,8 @@ use memsrc_common::{
     sample::Sample,
     tables::{CpuCounts, NO_NODE, Node, RowKey},
 };
+
+use tables::Increment;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain data.
@@ -94,7 +97,7 @@ fn count(context: &PerfEventContext, decode: impl FnOnce(Fields) -> Option<Sampl
     }
     if scope::admits(event) {
         match decode(event.fields()) {
-            Some(sample) => tables::add(context, row_key, &sample),
+            Some(sample) => Increment::new(&sample).add(context, &row_key()),
             None => on_this_cpu(|counts| counts.not_memory += 1),
         }
     }
@@ -113,7 +116,7 @@ fn on_this_cpu(update: impl FnOnce(&mut CpuCounts)) {
 fn access(fields: Fields, op: Option<Op>, producer: Producer) -> Option<Sample> {
     let word = fields.data_src();
     let op = op.or(word.op())?;
-    Some(Sample::decode(op, word, producer, fields.period(), fields.weight()))
+    Some(Sample::decode(op, word, producer, fields.period(), fields.latency()))
 }
 
 /// Whether the page that a minor fault mapped is on this CPU's node.

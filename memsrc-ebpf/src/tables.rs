@@ -9,13 +9,10 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array, programs::Per
 use aya_log_ebpf::debug;
 use memsrc_common::{
     sample::{Counters, Sample},
-    tables::{
-        CELLS, CLAIM_LINES, CLAIMS_PER_LINE, Cell, ClaimLine, GENERATIONS, HASHED_CELLS, ROWS, Row,
-        RowKey, Tag,
-    },
+    tables::{CELLS, CLAIMS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey, Tag},
 };
 
-use crate::atomic;
+use crate::{atomic, opaque::opaque};
 
 /// How many slots are tried before a sample goes to the `other` row.
 const PROBES: usize = 16;
@@ -27,7 +24,7 @@ static ROW_TABLE: Array<Row> = table(ROWS);
 #[map]
 static CELL_TABLE: Array<Cell> = table(CELLS);
 #[map]
-static CLAIM_TABLE: Array<ClaimLine> = table(CLAIM_LINES);
+static CLAIM_TABLE: Array<Claim> = table(CLAIMS);
 
 /// The generation being filled. Only the loader writes it.
 #[unsafe(no_mangle)]
@@ -39,19 +36,44 @@ const fn table<T>(slots: usize) -> Array<T> {
     Array::with_max_entries((GENERATIONS * slots) as u32, BPF_F_MMAPABLE)
 }
 
-/// Counts `sample` for the row that `key` makes.
-#[inline(always)]
-pub fn add(context: &PerfEventContext, key: impl FnOnce() -> RowKey, sample: &Sample) {
-    // SAFETY: an aligned word in a map.
-    let generation = Generation(unsafe { (&raw const FILLING).read_volatile() } as usize);
-    let class = sample.class().index();
-    let cell = generation
-        .row(&key())
-        .and_then(|row| generation.hashed_cell(Tag::new(row, class)))
-        .or_else(|| generation.overflow_cell(context, class));
-    if let Some(cell) = cell {
-        // SAFETY: a map value.
-        unsafe { add_counters(&raw mut (*cell).counters, &sample.counters()) };
+/// What one sample adds, and to which class.
+pub struct Increment {
+    class: usize,
+    amounts: Counters,
+}
+
+impl Increment {
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the index was a `usize`")]
+    pub fn new(sample: &Sample) -> Self {
+        let (opaque, amounts) = (opaque(), sample.counters());
+        Self {
+            class: opaque(sample.class().index() as u64) as usize,
+            amounts: Counters {
+                samples: amounts.samples,
+                accesses: opaque(amounts.accesses),
+                scaled_squares: opaque(amounts.scaled_squares),
+                latency: opaque(amounts.latency),
+                wait: opaque(amounts.wait),
+                tlb_miss: opaque(amounts.tlb_miss),
+                locked: opaque(amounts.locked),
+            },
+        }
+    }
+
+    /// Adds it to the row of `key`.
+    #[inline(always)]
+    pub fn add(&self, context: &PerfEventContext, key: &RowKey) {
+        // SAFETY: an aligned word in a map.
+        let generation = Generation(unsafe { (&raw const FILLING).read_volatile() } as usize);
+        let cell = generation
+            .row(key)
+            .and_then(|row| generation.hashed_cell(Tag::new(row, self.class)))
+            .or_else(|| generation.overflow_cell(context, self.class));
+        if let Some(cell) = cell {
+            // SAFETY: a map value.
+            unsafe { add_counters(&raw mut (*cell).counters, &self.amounts) };
+        }
     }
 }
 
@@ -69,6 +91,12 @@ unsafe fn add_counters(sums: *mut Counters, amounts: &Counters) {
         };
     }
     add!(samples, accesses, scaled_squares, latency, wait, tlb_miss, locked);
+}
+
+/// Breaks up the lattice that multiplying alone leaves, in which probe sequences would coincide.
+#[inline(always)]
+fn scramble(product: u64) -> u64 {
+    (product ^ product >> 32).wrapping_mul(MIX)
 }
 
 /// The slots to try for `hash` in a table of `SLOTS`. The step is odd, so none comes twice.
@@ -93,10 +121,9 @@ impl Generation {
 
     #[inline(always)]
     fn try_claim(self, index: usize) -> bool {
-        self.slot(&CLAIM_TABLE, CLAIM_LINES, index / CLAIMS_PER_LINE).is_some_and(|line| {
-            // SAFETY: the remainder is within the line, a map value.
-            unsafe { atomic::try_claim(line.cast::<u32>().add(index % CLAIMS_PER_LINE)) }
-        })
+        // SAFETY: a map value.
+        self.slot(&CLAIM_TABLE, CLAIMS, index)
+            .is_some_and(|claim| unsafe { atomic::try_claim(claim) })
     }
 
     /// The slot of `key`, which is inserted if need be. A row that another CPU is still writing
@@ -105,7 +132,7 @@ impl Generation {
     fn row(self, key: &RowKey) -> Option<usize> {
         let words = key.words();
         let folded = words.iter().fold(0_u64, |sum, word| sum.wrapping_mul(MIX) ^ word);
-        let hash = (folded ^ folded >> 32).wrapping_mul(MIX) | 1;
+        let hash = scramble(folded) | 1;
         for index in probes::<ROWS>(hash) {
             let row = self.slot(&ROW_TABLE, ROWS, index)?;
             // SAFETY: a map value, which only the CPU that claimed it writes.
@@ -126,7 +153,7 @@ impl Generation {
 
     #[inline(always)]
     fn hashed_cell(self, tag: Tag) -> Option<*mut Cell> {
-        for index in probes::<HASHED_CELLS>(tag.0.wrapping_mul(MIX)) {
+        for index in probes::<HASHED_CELLS>(scramble(tag.0.wrapping_mul(MIX))) {
             let cell = self.slot(&CELL_TABLE, CELLS, index)?;
             // SAFETY: a map value, whose tag only the CPU that claimed it writes.
             unsafe {

@@ -22,15 +22,18 @@ pub fn suite(sh: &Shell, name: &str) -> Result<PathBuf> {
     executable(sh, &format!("test --no-run --package testbed --test {name}"))
 }
 
-/// The last executable that a cargo command builds.
+/// Runs a cargo command that ends in the name of a target, and returns that target's executable.
 pub fn executable(sh: &Shell, arguments: &str) -> Result<PathBuf> {
-    let arguments = arguments.split(' ');
+    let arguments: Vec<_> = arguments.split(' ').collect();
+    let name = arguments.last().copied();
     let messages =
         cmd!(sh, "cargo {arguments...} --locked --message-format json-render-diagnostics")
             .quiet()
             .read()?;
-    let path = messages.lines().rev().find_map(|line| {
-        serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from)
+    let path = messages.lines().find_map(|line| {
+        let message: Value = serde_json::from_str(line).ok()?;
+        let path = message["executable"].as_str();
+        path.filter(|_| message["target"]["name"].as_str() == name).map(PathBuf::from)
     });
     path.context("cargo built no executable")
 }
@@ -42,7 +45,7 @@ pub fn as_root(sh: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
         .quiet()
 }
 
-/// One of testbed's executables as root, told where the `programs` are.
-pub fn testbed_as_root<'a>(sh: &'a Shell, programs: &Path, executable: &Path) -> Cmd<'a> {
-    as_root(sh, "env").arg(format!("MEMSRC_BIN={}", programs.display())).arg(executable)
+/// `env` as root, to run one of testbed's executables and tell it where the `programs` are.
+pub fn testbed_as_root<'a>(sh: &'a Shell, programs: &Path) -> Cmd<'a> {
+    as_root(sh, "env").arg(format!("MEMSRC_BIN={}", programs.display()))
 }

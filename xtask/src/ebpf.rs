@@ -10,6 +10,12 @@ use xshell::{Cmd, Shell, cmd};
 const RUST: &str = "1.95.0";
 const BPF_LINKER: &str = "0.10.4";
 const COMMITTED: &str = "memsrc/src/sampler/memsrc.bpf.o";
+const FLAGS: [&str; 2] = [
+    // aya insists on an architecture, though nothing here reads `pt_regs` through it.
+    r#"--cfg=bpf_target_arch="x86_64""#,
+    // Panic locations would put this machine's paths into the object.
+    "-Zlocation-detail=none",
+];
 
 /// Rebuilds the committed object.
 pub fn build(sh: &Shell) -> Result<()> {
@@ -48,9 +54,7 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", sources)
         .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker)
-        // aya insists on an architecture, though nothing here reads `pt_regs` through it. Panic
-        // locations would put this machine's paths into the object.
-        .env("RUSTFLAGS", r#"--cfg=bpf_target_arch="x86_64" -Zlocation-detail=none"#)
+        .env("RUSTFLAGS", FLAGS.join(" "))
         .env("CARGO_TARGET_DIR", "target"))
 }
 

@@ -1,5 +1,6 @@
 //! Builds, tests and benchmarks memsrc. Each task sets up what it needs under `target/`.
 
+mod bench;
 mod cargo;
 mod debian;
 mod ebpf;
@@ -10,7 +11,7 @@ mod vm;
 use std::{os::unix::process::CommandExt, path::Path, process::Command};
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{Parser, builder::PossibleValuesParser};
 use xshell::{Shell, cmd};
 
 #[derive(Parser)]
@@ -28,11 +29,20 @@ enum Task {
     Vm {
         #[arg(long, value_parser = vm::KERNELS, default_values = vm::KERNELS)]
         kernel: Vec<String>,
+        /// Run this shell script in the guest instead
+        #[arg(long, conflicts_with = "filters")]
+        script: Option<String>,
         /// Only the tests whose names contain one of these
         filters: Vec<String>,
     },
     /// Show that those tests fail when a safeguard is taken out
     Mutants,
+    /// Measure memsrc beside perf and bpftrace
+    Bench {
+        /// Only these benchmarks
+        #[arg(value_parser = PossibleValuesParser::new(bench::names()))]
+        only: Vec<String>,
+    },
     /// Run clippy on every crate and its tests, with warnings denied
     Clippy,
     /// Rebuild the committed kernel program
@@ -50,8 +60,11 @@ fn main() -> Result<()> {
             Err(command.current_dir(std::env::current_dir()?).exec()).context("run memsrc as root")
         }
         Task::Test => test::all(&sh),
-        Task::Vm { kernel, filters } => test::vm(&sh, &kernel, &filters),
+        Task::Vm { kernel, script, filters } => test::vm(&sh, &kernel, |kernel| {
+            script.clone().unwrap_or_else(|| test::job(kernel, &filters))
+        }),
         Task::Mutants => mutants::run(&sh),
+        Task::Bench { only } => bench::run(&sh, &only),
         Task::Clippy => {
             cmd!(sh, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
             cmd!(sh, "cargo clippy --locked --package testbed --test * -- --deny warnings")

@@ -12,15 +12,16 @@ pub fn all(sh: &Shell) -> Result<()> {
     ebpf::check(sh)?;
     cmd!(sh, "cargo test --locked").run()?;
     let programs = cargo::programs(sh)?;
-    cargo::testbed_as_root(sh, &programs, &cargo::suite(sh, "host")?)
+    cargo::testbed_as_root(sh, &programs)
+        .arg(cargo::suite(sh, "host")?)
         .arg("--test-threads=1")
         .run()?;
-    vm(sh, &KERNELS.map(Into::into), &[])
+    vm(sh, &KERNELS.map(Into::into), |kernel| job(kernel, &[]))
 }
 
-/// Runs the VM suite on each of the `kernels` at once.
-pub fn vm(sh: &Shell, kernels: &[String], filters: &[String]) -> Result<()> {
-    let guests = kernels.iter().map(|kernel| Ok((kernel, guest(sh, kernel, filters)?)));
+/// Runs a job on each of the `kernels` at once.
+pub fn vm(sh: &Shell, kernels: &[String], job: impl Fn(&str) -> String) -> Result<()> {
+    let guests = kernels.iter().map(|kernel| Ok((kernel, guest(sh, kernel, &job(kernel))?)));
     let guests = guests.collect::<Result<Vec<_>>>()?;
     std::thread::scope(|scope| {
         let run = |(kernel, guest): (&String, Guest)| {
@@ -35,18 +36,13 @@ pub fn vm(sh: &Shell, kernels: &[String], filters: &[String]) -> Result<()> {
     })
 }
 
-pub fn guest(sh: &Shell, kernel: &str, filters: &[String]) -> Result<Guest> {
-    let (programs, suite) = (cargo::programs(sh)?, cargo::suite(sh, "vm")?);
+/// The shell command that runs the VM suite.
+pub fn job(kernel: &str, filters: &[String]) -> String {
     // Linux 5.10 has no usable IBS, and only there can the refusal be tested.
     let skipped = if kernel == "5.10" { "ibs::" } else { "linux_5_10::" };
-    let job =
-        format!("tests --test-threads=1 --color=never --skip {skipped} {}", filters.join(" "));
-    let (memsrc, workload) = (programs.join("memsrc"), programs.join("workload"));
-    Guest::new(
-        sh,
-        kernel,
-        Hardware::Numa,
-        &[("memsrc", &memsrc), ("workload", &workload), ("tests", &suite)],
-        &job,
-    )
+    format!("testbed --test-threads=1 --color=never --skip {skipped} {}", filters.join(" "))
+}
+
+pub fn guest(sh: &Shell, kernel: &str, job: &str) -> Result<Guest> {
+    Guest::new(sh, kernel, Hardware::Numa, &cargo::suite(sh, "vm")?, job)
 }

@@ -33,9 +33,10 @@ impl From<TryGetError> for Malformed {
 }
 
 pub struct Btf<'a> {
-    /// The bytes of each type. Ids start at 1.
-    types: Vec<Type<'a>>,
+    types: &'a [u8],
     strings: &'a [u8],
+    /// Where each type starts. Ids start at 1.
+    starts: Vec<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +46,15 @@ struct Type<'a> {
     tail: &'a [u8],
 }
 
-impl Type<'_> {
+impl<'a> Type<'a> {
+    /// Takes one type off the front of `bytes`.
+    fn take(bytes: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let mut head = bytes.split_off(..HEAD_BYTES).ok_or(Malformed::Truncated)?;
+        let found = Self { name: head.get_u32_ne(), info: head.get_u32_ne(), tail: &[] };
+        let tail = bytes.split_off(..found.tail_bytes()?).ok_or(Malformed::Truncated)?;
+        Ok(Self { tail, ..found })
+    }
+
     fn kind(self) -> u32 {
         self.info >> 24 & 0x1f
     }
@@ -81,28 +90,34 @@ impl<'a> Btf<'a> {
             let section = body.get(start as usize..).and_then(|rest| rest.get(..length as usize));
             section.ok_or(Malformed::Truncated)
         };
-        let (mut rest, strings) = (section()?, section()?);
-        let mut types = Vec::new();
+        let (types, strings) = (section()?, section()?);
+        let (mut rest, mut starts) = (types, Vec::new());
         while !rest.is_empty() {
-            let mut head = rest.split_off(..HEAD_BYTES).ok_or(Malformed::Truncated)?;
-            let mut found = Type { name: head.get_u32_ne(), info: head.get_u32_ne(), tail: &[] };
-            found.tail = rest.split_off(..found.tail_bytes()?).ok_or(Malformed::Truncated)?;
-            types.push(found);
+            starts.extend(u32::try_from(types.len() - rest.len()));
+            Type::take(&mut rest)?;
         }
-        Ok(Self { types, strings })
+        Ok(Self { types, strings, starts })
+    }
+
+    fn get(&self, id: u32) -> Option<Type<'a>> {
+        let start = *self.starts.get(id.checked_sub(1)? as usize)?;
+        Type::take(&mut &self.types[start as usize..]).ok()
+    }
+
+    fn find(&self, name: &str, fits: fn(Type<'_>) -> bool) -> Option<(u32, Type<'a>)> {
+        let mut types = (1..).map_while(|id| Some((id, self.get(id)?)));
+        types.find(|&(_, found)| fits(found) && self.spells(found.name, name))
     }
 
     /// The id of a function.
     pub fn function(&self, name: &str) -> Option<u32> {
-        let mut types = (1..).zip(&self.types);
-        let found = types.find(|(_, t)| t.kind() == kind::FUNC && self.spells(t.name, name));
-        found.map(|(id, _)| id)
+        self.find(name, |found| found.kind() == kind::FUNC).map(|(id, _)| id)
     }
 
     /// A struct or union.
     pub fn structure(&self, name: &str) -> Option<Structure<'_>> {
-        let found = self.types.iter().find(|t| t.has_members() && self.spells(t.name, name))?;
-        Some(Structure { btf: self, definition: *found })
+        let (_, definition) = self.find(name, |found| found.has_members())?;
+        Some(Structure { btf: self, definition })
     }
 
     fn spells(&self, offset: u32, name: &str) -> bool {
@@ -132,8 +147,7 @@ impl Structure<'_> {
             if name != 0 {
                 return self.btf.spells(name, wanted).then_some(offset);
             }
-            let inner = self.btf.types.get(id.checked_sub(1)? as usize)?;
-            let inner = Self { definition: Some(*inner).filter(|t| t.has_members())?, ..self };
+            let inner = Self { definition: self.btf.get(id).filter(|t| t.has_members())?, ..self };
             inner.search(wanted, depth.checked_sub(1)?)?.checked_add(offset)
         })
     }

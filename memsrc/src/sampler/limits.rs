@@ -1,4 +1,4 @@
-//! Raises this process's own resource limits to what hundreds of CPUs and the maps need.
+//! This process's own resource limits: hundreds of CPUs and the maps need them raised.
 
 use std::io;
 
@@ -14,6 +14,15 @@ pub fn raise() {
     }
     // Before Linux 5.11 maps count as locked memory, and root may lift that hard limit.
     _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+}
+
+/// Runs `action` while no file can be opened. Call it only while there is one thread.
+pub fn without_files<T>(action: impl FnOnce() -> T) -> io::Result<T> {
+    let before = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..before })?;
+    let result = action();
+    setrlimit(Resource::Nofile, before)?;
+    Ok(result)
 }
 
 /// The limits as they were at one time, for a command that must not inherit the raised ones.

@@ -20,6 +20,7 @@ use rustix::io::Errno;
 use super::{
     Options,
     layout::Kernel,
+    limits,
     tables::{Tables, Window},
 };
 use crate::{
@@ -51,8 +52,10 @@ impl Loaded {
         kernel.link(&mut object);
 
         let block_count = blocks.as_ref().map_or(1, |blocks| blocks.nodes.len());
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
+        // Given the chance, aya parses all of the kernel's BTF, which this object has no use for.
+        // That would be half of the start-up time and of the peak memory.
+        let mut ebpf = limits::without_files(EbpfLoader::new)
+            .cannot("set the limit on open files")?
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global(aya_log::LEVEL, &(log::max_level() as u8), true)
@@ -197,6 +200,17 @@ impl<T, E: std::error::Error + 'static> Refused<T> for Result<T, E> {
         let first = self.as_ref().err().map(|error| error as &dyn std::error::Error);
         let errno = std::iter::successors(first, |error| error.source())
             .find_map(|error| Errno::from_io_error(error.downcast_ref()?));
-        self.cannot(action).map_err(|error| diagnosis::bpf_refused(host, error, errno))
+        self.cannot(action).map_err(|error| {
+            // A verifier's log runs to megabytes, and says why in its last lines.
+            log::debug!("{error}");
+            let lines: Vec<_> = error.cause.lines().collect();
+            let error = match lines[..] {
+                [first, .., a, b, c, d] => Kind::Failed
+                    .because([first, a, b, c, d].join("\n"))
+                    .remedy("Please report this, with the output of -v."),
+                _ => error,
+            };
+            diagnosis::bpf_refused(host, error, errno)
+        })
     }
 }

@@ -15,7 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapMut, MmapOptions};
 use memsrc_common::{
     config::{Keys, Switch},
-    tables::{CELLS, CLAIM_LINES, Cell, ClaimLine, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey},
+    tables::{CELLS, CLAIMS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey},
 };
 
 use super::grace::Grace;
@@ -60,9 +60,8 @@ impl Tables {
         // Mapped only for now, since all of a mapped map counts as this process's memory.
         let mut rows = Window::<Row>::map(array(&self.rows)?, idle * ROWS, ROWS)?;
         let mut cells = Window::<Cell>::map(array(&self.cells)?, idle * CELLS, CELLS)?;
-        let mut claims =
-            Window::<ClaimLine>::map(array(&self.claims)?, idle * CLAIM_LINES, CLAIM_LINES)?;
-        let (row_claims, cell_claims) = claims.as_flattened_mut().split_at_mut(ROWS);
+        let mut claims = Window::<Claim>::map(array(&self.claims)?, idle * CLAIMS, CLAIMS)?;
+        let (row_claims, cell_claims) = claims.split_at_mut(ROWS);
 
         let mut taken: Vec<_> = release(cell_claims, &mut cells).collect();
         // In order of their rows, so that each owner is looked up once.
@@ -87,7 +86,7 @@ impl Tables {
 }
 
 /// Frees the claimed slots, and yields what they held.
-fn release<T: Zeroable>(claims: &mut [u32], slots: &mut [T]) -> impl Iterator<Item = T> {
+fn release<T: Zeroable>(claims: &mut [Claim], slots: &mut [T]) -> impl Iterator<Item = T> {
     claims.iter_mut().zip(slots).filter(|(claim, _)| **claim != 0).map(|(claim, slot)| {
         *claim = 0;
         std::mem::replace(slot, T::zeroed())

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cpio::Archive;
 use xshell::{Shell, cmd};
 
-use crate::debian::Unpacked;
+use crate::{cargo, debian::Unpacked};
 
 pub const KERNELS: [&str; 3] = ["6.12", "6.1", "5.10"];
 /// The programs that guests get from Debian, with their packages.
@@ -27,7 +27,7 @@ const GUEST_PROGRAMS: [(&str, &str); 3] = [
 const BOOT_ATTEMPTS: usize = 3;
 const BOOT_TIME: Duration = Duration::from_mins(1);
 /// How long a guest may print nothing.
-const SILENCE: Duration = Duration::from_mins(5);
+const SILENCE: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Copy)]
 pub enum Hardware {
@@ -40,6 +40,13 @@ pub enum Hardware {
 }
 
 impl Hardware {
+    fn kernel_arguments(self) -> String {
+        let own = if matches!(self, Self::ManyCpus) { "maxcpus=1" } else { "" };
+        format!(
+            "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable memsrc_guest {own}"
+        )
+    }
+
     fn arguments(self) -> &'static str {
         match self {
             Self::Numa => {
@@ -49,7 +56,7 @@ impl Hardware {
                  -object memory-backend-ram,id=m2,size=256M -numa node,memdev=m2"
             }
             Self::Counting => "-smp 1 -m 2048 -icount shift=0,sleep=off",
-            Self::ManyCpus => "-smp 1,maxcpus=255 -m 2048",
+            Self::ManyCpus => "-smp 255 -m 2048",
         }
     }
 }
@@ -60,12 +67,12 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// A guest that has `programs` on its path and runs the shell script `job`.
+    /// A guest that runs the shell script `job`, with `executable` on its path as `testbed`.
     pub fn new(
         sh: &Shell,
         series: &str,
         hardware: Hardware,
-        programs: &[(&str, &Path)],
+        executable: &Path,
         job: &str,
     ) -> Result<Self> {
         let emulator = Unpacked::with_dependencies(
@@ -86,7 +93,11 @@ impl Guest {
         for (_, program) in GUEST_PROGRAMS {
             archive.install(sh, program, &userland.root.join(program), &userland)?;
         }
-        for (name, program) in programs {
+        let programs = cargo::programs(sh)?;
+        let (memsrc, workload) = (programs.join("memsrc"), programs.join("workload"));
+        for (name, program) in
+            [("memsrc", &*memsrc), ("workload", &workload), ("testbed", executable)]
+        {
             archive.install(sh, &format!("usr/local/bin/{name}"), program, &userland)?;
         }
         archive.finish()?;
@@ -98,7 +109,7 @@ impl Guest {
         }
         qemu.args("-accel tcg -cpu EPYC-Rome,check=off -nodefaults -display none -serial stdio -no-reboot".split(' '))
             .args(hardware.arguments().split_whitespace())
-            .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable memsrc_guest"])
+            .args(["-append", &hardware.kernel_arguments()])
             .arg("-kernel")
             .arg(find(sh, &kernel.root.join("boot"), "vmlinuz-", "")?)
             .arg("-initrd")
@@ -141,14 +152,6 @@ impl Guest {
             eprintln!("The guest did not boot:\n{}", boot_log.join("\n"));
         }
         bail!("the guest did not boot in {BOOT_ATTEMPTS} attempts")
-    }
-
-    /// The lines that the job prints. It must succeed.
-    pub fn output(self) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
-        let succeeded = self.run(|line| lines.push(line.to_owned()))?;
-        ensure!(succeeded, "the guest's job failed:\n{}", lines.join("\n"));
-        Ok(lines)
     }
 }
 

@@ -110,10 +110,13 @@ impl Pair {
     pub fn assert_perf_agrees(&self, report: &Report, record: &str) {
         let steps = self.0.each_ref().map(|(.., steps)| format!("fork [ {steps} ]")).join(" ");
         sh(&format!("perf {record} -a -B -N -o /tmp/perf.data -- workload {steps}"));
-        let table = sh("perf mem -i /tmp/perf.data report --stdio -q -F sample,comm,mem -t ';'");
+        // perf merges words whose older level flags are equal; their snoop results keep them apart.
+        let table = sh(
+            "perf mem -i /tmp/perf.data report --stdio -q -F sample,comm,mem,snoop --field-separator=';'",
+        );
         let mut by_perf = BTreeMap::<_, u64>::new();
         for line in table.lines().filter(|line| line.contains(';')) {
-            let [samples, name, level] = line.split(';').map(str::trim).collect::<Vec<_>>()[..]
+            let [samples, name, level, _] = line.split(';').map(str::trim).collect::<Vec<_>>()[..]
             else {
                 panic!("{line}")
             };
@@ -151,6 +154,7 @@ fn our_name(level: &str) -> &'static str {
         ("RAM", "dram"),
         ("CXL", "cxl"),
         ("Cache (1 hop)", "peer_cache"),
+        ("same node", "peer_cache"),
         ("Remote Any cache", "remote_cache"),
         ("N/A", "unknown"),
     ];

@@ -1,0 +1,44 @@
+//! Runs the benchmarks, on this machine and in the VM, beside Debian's perf and bpftrace.
+
+use anyhow::Result;
+use xshell::Shell;
+
+use crate::{
+    cargo,
+    debian::Unpacked,
+    vm::{Guest, Hardware},
+};
+
+/// Each benchmark, with the guest that it needs.
+const BENCHMARKS: [(&str, Option<Hardware>); 5] = [
+    ("instructions", Some(Hardware::Counting)),
+    ("cpu", None),
+    ("program", None),
+    ("start", None),
+    ("kernel-memory", Some(Hardware::ManyCpus)),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    BENCHMARKS.into_iter().map(|(name, _)| name)
+}
+
+pub fn run(sh: &Shell, only: &[String]) -> Result<()> {
+    let programs = cargo::programs(sh)?;
+    let bench = cargo::executable(sh, "build --release --package testbed --bin bench")?;
+    let peers = Unpacked::with_dependencies(sh, "peers", &["linux-perf", "bpftrace"])?;
+    let path =
+        format!("PATH={}:{}/usr/bin:/usr/bin:/bin", programs.display(), peers.root.display());
+    let environment = [path, format!("LD_LIBRARY_PATH={}", peers.libraries())];
+
+    println!("| Measure | memsrc | Peer | Ratio | Target |\n|---|---|---|---|---|");
+    let chosen = |name: &str| only.is_empty() || only.iter().any(|wanted| wanted == name);
+    for (name, hardware) in BENCHMARKS.into_iter().filter(|(name, _)| chosen(name)) {
+        let Some(hardware) = hardware else {
+            cargo::testbed_as_root(sh, &programs).args(&environment).arg(&bench).arg(name).run()?;
+            continue;
+        };
+        let guest = Guest::new(sh, "6.12", hardware, &bench, &format!("testbed {name}"))?;
+        anyhow::ensure!(guest.run(|line| println!("{line}"))?, "the benchmark {name} failed");
+    }
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! The measurements behind `cargo xtask bench`. Each argument names one; each prints table rows.
+
+mod empty;
+mod faults;
+mod guest;
+mod measure;
+
+fn main() {
+    for name in std::env::args().skip(1) {
+        match name.as_str() {
+            "instructions" => guest::instructions(),
+            "kernel-memory" => guest::kernel_memory(),
+            "cpu" => faults::total_cpu(),
+            "program" => faults::program_time(),
+            "start" => faults::start_and_exit(),
+            _ => panic!("no benchmark is called {name}"),
+        }
+    }
+}
