@@ -42,7 +42,7 @@ pub struct Config {
     /// Whether to count runs, which tell at a fixed period how many samples were skipped.
     pub count_runs: Switch,
     /// Rounds the size up to the alignment.
-    pub padding: [u8; 2],
+    pub padding: [u8; 4],
 }
 
 /// The loader as its own PID namespace knows it.
@@ -66,7 +66,6 @@ pub struct Layout {
     pub context_regs: u32,
     pub regs_ip: u32,
     pub sample_flags: u32,
-    pub sample_period: u32,
     pub sample_data_src: u32,
     pub sample_weight: u32,
     pub sample_phys_addr: u32,
@@ -91,6 +90,8 @@ pub struct Layout {
 pub struct Keys {
     /// The PID, its start time and its name.
     pub process: Switch,
+    /// Any of those below.
+    pub detailed: Switch,
     /// The thread's id.
     pub tid: Switch,
     /// The thread's name.
@@ -105,6 +106,8 @@ pub struct Keys {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Scope {
+    /// Any of those below.
+    pub any: Switch,
     /// Its process has its bit set in the PID table.
     pub pids: Switch,
     /// The loader's child, once it execs, and all its descendants get that bit.

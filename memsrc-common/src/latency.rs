@@ -17,15 +17,21 @@ impl Bucket {
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "it is below `COUNT`")]
     pub fn of(cycles: u32) -> Self {
-        // BPF cannot count leading zeros, so this halves its way down to the top three bits.
-        let (mut top, mut bucket) = (u64::from(cycles), 0);
-        for shift in [16, 8, 4, 2, 1] {
-            if top >= 4 << shift {
-                top >>= shift;
-                bucket += 4 * shift;
-            }
-        }
-        Self((bucket + top).min(u64::from(Self::COUNT) - 1) as u8)
+        // BPF cannot count leading zeros. This holds the bit length of 0 to 15, four bits each.
+        const BIT_LENGTHS: u64 = 0x4444_4444_3333_2210;
+        let cycles = u64::from(cycles);
+        let coarse = match cycles {
+            0 => return Self::NONE,
+            1..0x80 => 0,
+            0x80..0x800 => 4,
+            0x800..0x8000 => 8,
+            0x8000..0x8_0000 => 12,
+            0x8_0000..0x20_0000 => 16,
+            _ => return Self(Self::COUNT - 1),
+        };
+        // What leaves the top three bits.
+        let shift = coarse + (BIT_LENGTHS >> (4 * (cycles >> 3 >> coarse)) & 0xf);
+        Self((4 * shift + (cycles >> shift)) as u8)
     }
 
     /// The latencies that this bucket holds.

@@ -66,8 +66,8 @@ pub struct Counters {
     pub scaled_squares: u64,
     /// Their latencies.
     pub latency: u64,
-    /// Period times latency, for loads that missed L1.
-    pub wait: u64,
+    /// Period times latency. Read it through [`Class::wait`].
+    pub weighted_latency: u64,
     /// How many missed every TLB.
     pub tlb_miss: u64,
     /// How many were locked.
@@ -124,21 +124,49 @@ impl Sample {
 
     /// What it adds to the counters of its class.
     #[inline(always)]
-    pub fn counters(&self) -> Counters {
-        let latency = u64::from(self.latency);
-        let scaled = match self.period {
-            ..LONG_PERIOD => self.period,
-            _ => self.period >> LONG_PERIOD_SHIFT,
-        };
-        let waited = waits(self.op, self.level);
+    pub const fn amounts(&self) -> Amounts {
+        let flags =
+            (self.tlb_miss as u64 * Amounts::TLB_MISS) | (self.locked as u64 * Amounts::LOCKED);
+        Amounts { period: self.period, latency: self.latency as u64, flags }
+    }
+}
+
+/// What a sample adds to [`Counters`], in few enough words to wait in BPF's registers.
+#[derive(Clone, Copy, Debug)]
+pub struct Amounts {
+    period: u64,
+    latency: u64,
+    flags: u64,
+}
+
+impl Amounts {
+    // The bits that they have in `data_src`, which spares the program any shifting.
+    const LOCKED: u64 = 1 << 25;
+    const TLB_MISS: u64 = 1 << 28;
+
+    /// Passes each word through `identity`.
+    #[inline(always)]
+    pub fn map(self, identity: impl Fn(u64) -> u64) -> Self {
+        Self {
+            period: identity(self.period),
+            latency: identity(self.latency),
+            flags: identity(self.flags),
+        }
+    }
+
+    /// The counters of this one sample.
+    #[inline(always)]
+    pub const fn counters(self) -> Counters {
+        let Self { period, latency, flags } = self;
+        let scaled = if period < LONG_PERIOD { period } else { period >> LONG_PERIOD_SHIFT };
         Counters {
             samples: 1,
-            accesses: self.period,
+            accesses: period,
             scaled_squares: scaled.wrapping_mul(scaled),
             latency,
-            wait: if waited { self.period.wrapping_mul(latency) } else { 0 },
-            tlb_miss: self.tlb_miss.into(),
-            locked: self.locked.into(),
+            weighted_latency: period.wrapping_mul(latency),
+            tlb_miss: (flags & Self::TLB_MISS != 0) as u64,
+            locked: (flags & Self::LOCKED != 0) as u64,
         }
     }
 }
@@ -182,6 +210,11 @@ impl Class {
             level: Level::ALL[digit(Self::LEVELS)],
             op: *Op::ALL.get(index)?,
         })
+    }
+
+    /// The waiting in this class's `counters`, in cycles.
+    pub const fn wait(self, counters: &Counters) -> u64 {
+        if waits(self.op, self.level) { counters.weighted_latency } else { 0 }
     }
 
     /// The sum of squared periods in this class's `counters`, within 0.2%.

@@ -17,10 +17,8 @@ pub const HASHED_CELLS: usize = 1 << 17;
 /// found no room, so those are never dropped.
 pub const CELLS: usize = HASHED_CELLS + Class::COUNT;
 
-/// A slot's counter, which is not zero once the slot is taken.
+/// Each slot of both tables has such a counter, which is not zero once the slot is taken.
 pub type Claim = u64;
-/// [`Claim`]s in one generation: those of the rows, then those of the cells.
-pub const CLAIMS: usize = ROWS + CELLS;
 
 /// A task's name as the kernel stores it, in words that compare quickly.
 pub type RawName = [u64; 2];
@@ -46,9 +44,14 @@ pub struct RowKey {
 }
 
 impl RowKey {
+    /// Its size in words.
+    pub const WORDS: usize = size_of::<Self>() / 8;
+    /// The first words, which are all that most runs fill and have to compare.
+    pub const COMMON_WORDS: usize = core::mem::offset_of!(Self, thread_name) / 8;
+
     /// The key as words, to hash and compare.
     #[inline(always)]
-    pub fn words(&self) -> [u64; size_of::<Self>() / 8] {
+    pub fn words(&self) -> [u64; Self::WORDS] {
         bytemuck::must_cast(*self)
     }
 }

@@ -35,7 +35,10 @@ fn every_class_survives_its_tag() {
 
 #[test]
 fn only_loads_that_missed_l1_wait() {
-    let wait = |op, word| Sample::decode(op, DataSrc(word), Producer::Other, 10, 7).counters().wait;
+    let wait = |op, word| {
+        let sample = Sample::decode(op, DataSrc(word), Producer::Other, 10, 7);
+        sample.class().wait(&sample.amounts().counters())
+    };
     assert_eq!(wait(Op::Load, 0x6810_0442), 70);
     assert_eq!(wait(Op::Load, 0x6810_0142), 0);
     assert_eq!(wait(Op::Load, 0x508_0022), 0);
@@ -49,7 +52,7 @@ proptest! {
     fn squared_periods_neither_overflow_nor_drift(bits in 0..41_u32, fill: u64) {
         let period = 1 << bits | fill & ((1 << bits) - 1);
         let sample = Sample::fault(Level::Dram, period);
-        let squares = sample.class().period_squares(&sample.counters());
+        let squares = sample.class().period_squares(&sample.amounts().counters());
         prop_assert!((squares / (period as f64).powi(2) - 1.0).abs() < 0.002);
     }
 }

@@ -72,6 +72,12 @@ impl Event {
         Object { address, typed: config!(layout.typed_context).on() }
     }
 
+    #[inline(always)]
+    pub fn period(self) -> u64 {
+        // SAFETY: the verifier turns this into a read of the sample.
+        unsafe { (&raw const (*self.0).sample_period).read_volatile() }
+    }
+
     /// Whether the sampled instruction is the kernel's, whose addresses have the top bit set.
     #[inline(always)]
     pub fn in_kernel(self) -> bool {
@@ -102,11 +108,6 @@ impl Fields {
     #[inline(always)]
     fn read(self, flag: u64, offset: u32) -> u64 {
         if self.valid & flag == 0 { 0 } else { self.data.read(offset) }
-    }
-
-    #[inline(always)]
-    pub fn period(self) -> u64 {
-        self.data.read(config!(layout.sample_period))
     }
 
     #[inline(always)]

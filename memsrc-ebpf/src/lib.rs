@@ -18,27 +18,27 @@ macro_rules! config {
 
 mod atomic;
 mod kernel;
+mod key;
 mod opaque;
 mod scope;
 mod tables;
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
-    helpers::{bpf_get_numa_node_id, bpf_get_smp_processor_id},
     macros::{map, perf_event},
     maps::{Array, PerCpuArray},
     programs::PerfEventContext,
 };
-use kernel::{Event, Fields, Task};
+use kernel::Event;
 use memsrc_common::{
     Level, Op,
     config::Config,
     data_src::Producer,
     sample::Sample,
-    tables::{CpuCounts, NO_NODE, Node, RowKey},
+    tables::{CpuCounts, NO_NODE, Node},
 };
 
-use tables::Increment;
+use tables::Generation;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain data.
@@ -58,50 +58,68 @@ static BLOCK_NODES: Array<Node> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// For IBS, which tags any operation.
 #[perf_event]
 fn memsrc_ibs(context: PerfEventContext) -> u32 {
-    count(&context, |fields| access(fields, None, Producer::Ibs))
+    count_access(&context, None, Producer::Ibs)
 }
 
 /// For an event that mixes loads and stores.
 #[perf_event]
 fn memsrc_mixed(context: PerfEventContext) -> u32 {
-    count(&context, |fields| access(fields, None, Producer::Other))
+    count_access(&context, None, Producer::Other)
 }
 
 #[perf_event]
 fn memsrc_loads(context: PerfEventContext) -> u32 {
-    count(&context, |fields| access(fields, Some(Op::Load), Producer::Other))
+    count_access(&context, Some(Op::Load), Producer::Other)
 }
 
 /// The event decides the operation: the stores of Intel's E-cores call themselves loads.
 #[perf_event]
 fn memsrc_stores(context: PerfEventContext) -> u32 {
-    count(&context, |fields| access(fields, Some(Op::Store), Producer::Other))
+    count_access(&context, Some(Op::Store), Producer::Other)
 }
 
 #[perf_event]
 fn memsrc_minor(context: PerfEventContext) -> u32 {
-    count(&context, |fields| Some(Sample::fault(page_level(fields), fields.period())))
+    count_fault(&context, page_level)
 }
 
 #[perf_event]
 fn memsrc_major(context: PerfEventContext) -> u32 {
-    count(&context, |fields| Some(Sample::fault(Level::Io, fields.period())))
+    count_fault(&context, |_| Level::Io)
 }
 
-/// Counts what `decode` makes of a sample. Returns 0, which keeps it out of the ring buffer.
+/// What a program returns to keep its sample out of the ring buffer.
+const CONSUMED: u32 = 0;
+
 #[inline(always)]
-fn count(context: &PerfEventContext, decode: impl FnOnce(Fields) -> Option<Sample>) -> u32 {
-    let event = Event::new(context);
+fn count_access(context: &PerfEventContext, op: Option<Op>, producer: Producer) -> u32 {
+    let Some(event) = admit(context) else { return CONSUMED };
+    let fields = event.fields();
+    let word = fields.data_src();
+    let Some(op) = op.or(word.op()) else {
+        on_this_cpu(|counts| counts.not_memory += 1);
+        return CONSUMED;
+    };
+    let sample = Sample::decode(op, word, producer, event.period(), fields.latency());
+    Generation::filling().add(context, &sample);
+    CONSUMED
+}
+
+#[inline(always)]
+fn count_fault(context: &PerfEventContext, level: impl FnOnce(Event) -> Level) -> u32 {
+    if let Some(event) = admit(context) {
+        Generation::filling().add(context, &Sample::fault(level(event), event.period()));
+    }
+    CONSUMED
+}
+
+/// The sample, if it is in scope.
+#[inline(always)]
+fn admit(context: &PerfEventContext) -> Option<Event> {
     if config!(count_runs).on() {
         on_this_cpu(|counts| counts.runs += 1);
     }
-    if scope::admits(event) {
-        match decode(event.fields()) {
-            Some(sample) => Increment::new(&sample).add(context, &row_key()),
-            None => on_this_cpu(|counts| counts.not_memory += 1),
-        }
-    }
-    0
+    Some(Event::new(context)).filter(|&event| scope::admits(event))
 }
 
 #[inline(always)]
@@ -112,62 +130,23 @@ fn on_this_cpu(update: impl FnOnce(&mut CpuCounts)) {
     }
 }
 
-#[inline(always)]
-fn access(fields: Fields, op: Option<Op>, producer: Producer) -> Option<Sample> {
-    let word = fields.data_src();
-    let op = op.or(word.op())?;
-    Some(Sample::decode(op, word, producer, fields.period(), fields.latency()))
-}
-
 /// Whether the page that a minor fault mapped is on this CPU's node.
 #[inline(always)]
-fn page_level(fields: Fields) -> Level {
+fn page_level(event: Event) -> Level {
     let block_shift = config!(block_shift);
     if block_shift == 0 {
         return Level::Dram;
     }
-    let node = fields
+    let node = event
+        .fields()
         .physical_address()
         .and_then(|address| u32::try_from(address >> block_shift).ok())
         .and_then(|block| BLOCK_NODES.get(block));
     match node {
         None | Some(&NO_NODE) => Level::Unknown,
-        Some(&node) if node == this_node().into() => Level::Dram,
+        Some(&node) if node == key::this_node().into() => Level::Dram,
         Some(_) => Level::RemoteDram,
     }
-}
-
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a small number")]
-fn this_node() -> u32 {
-    // SAFETY: the helper takes no arguments.
-    unsafe { bpf_get_numa_node_id() as u32 }
-}
-
-#[inline(always)]
-fn row_key() -> RowKey {
-    let task = Task::current();
-    let mut key = RowKey::default();
-    if config!(keys.process).on() {
-        let leader = task.leader();
-        key.pid = task.pid();
-        key.started = leader.start_time();
-        key.process_name = leader.name();
-    }
-    if config!(keys.tid).on() {
-        key.tid = task.tid();
-    }
-    if config!(keys.thread_name).on() {
-        key.thread_name = task.name();
-    }
-    if config!(keys.cpu).on() {
-        // SAFETY: the helper takes no arguments.
-        key.cpu = unsafe { bpf_get_smp_processor_id() };
-    }
-    if config!(keys.node).on() {
-        key.node = this_node();
-    }
-    key
 }
 
 /// Never reached: the verifier refuses a program that could get here.

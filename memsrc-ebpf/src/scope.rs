@@ -26,6 +26,9 @@ static STARTING: Array<u32> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn admits(event: Event) -> bool {
+    if !config!(scope.any).on() {
+        return true;
+    }
     if config!(scope.pids).on() && !contains(Task::current().pid()) {
         return false;
     }

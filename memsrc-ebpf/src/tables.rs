@@ -9,22 +9,24 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array, programs::Per
 use aya_log_ebpf::debug;
 use memsrc_common::{
     sample::{Counters, Sample},
-    tables::{CELLS, CLAIMS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey, Tag},
+    tables::{CELLS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey, Tag},
 };
 
-use crate::{atomic, opaque::opaque};
+use crate::{atomic, kernel::Task, key::HashedKey, opaque::opaque};
 
 /// How many slots are tried before a sample goes to the `other` row.
 const PROBES: usize = 16;
 /// 2⁶⁴ over the golden ratio: the product's high bits depend on every bit of the input.
-const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[map]
 static ROW_TABLE: Array<Row> = table(ROWS);
 #[map]
 static CELL_TABLE: Array<Cell> = table(CELLS);
 #[map]
-static CLAIM_TABLE: Array<Claim> = table(CLAIMS);
+static ROW_CLAIMS: Array<Claim> = table(ROWS);
+#[map]
+static CELL_CLAIMS: Array<Claim> = table(CELLS);
 
 /// The generation being filled. Only the loader writes it.
 #[unsafe(no_mangle)]
@@ -36,115 +38,109 @@ const fn table<T>(slots: usize) -> Array<T> {
     Array::with_max_entries((GENERATIONS * slots) as u32, BPF_F_MMAPABLE)
 }
 
-/// What one sample adds, and to which class.
-pub struct Increment {
-    class: usize,
-    amounts: Counters,
-}
-
-impl Increment {
-    #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "the index was a `usize`")]
-    pub fn new(sample: &Sample) -> Self {
-        let (opaque, amounts) = (opaque(), sample.counters());
-        Self {
-            class: opaque(sample.class().index() as u64) as usize,
-            amounts: Counters {
-                samples: amounts.samples,
-                accesses: opaque(amounts.accesses),
-                scaled_squares: opaque(amounts.scaled_squares),
-                latency: opaque(amounts.latency),
-                wait: opaque(amounts.wait),
-                tlb_miss: opaque(amounts.tlb_miss),
-                locked: opaque(amounts.locked),
-            },
-        }
-    }
-
-    /// Adds it to the row of `key`.
-    #[inline(always)]
-    pub fn add(&self, context: &PerfEventContext, key: &RowKey) {
-        // SAFETY: an aligned word in a map.
-        let generation = Generation(unsafe { (&raw const FILLING).read_volatile() } as usize);
-        let cell = generation
-            .row(key)
-            .and_then(|row| generation.hashed_cell(Tag::new(row, self.class)))
-            .or_else(|| generation.overflow_cell(context, self.class));
-        if let Some(cell) = cell {
-            // SAFETY: a map value.
-            unsafe { add_counters(&raw mut (*cell).counters, &self.amounts) };
-        }
-    }
-}
-
 /// # Safety
 /// `sums` points into a map value.
 #[inline(always)]
 unsafe fn add_counters(sums: *mut Counters, amounts: &Counters) {
     macro_rules! add {
-        ($($field:ident),+) => {
-            let Counters { $($field),+ } = *amounts;
-            $(if $field != 0 {
-                // SAFETY: the offset is within `sums`.
-                unsafe { atomic::add::<{ offset_of!(Counters, $field) }>(sums.cast(), $field) };
-            })+
+        ($field:ident) => {
+            // SAFETY: the offset is within `sums`.
+            unsafe { atomic::add::<{ offset_of!(Counters, $field) }>(sums.cast(), $field) }
         };
     }
-    add!(samples, accesses, scaled_squares, latency, wait, tlb_miss, locked);
+    let Counters { samples, accesses, scaled_squares, latency, weighted_latency, tlb_miss, locked } =
+        *amounts;
+    add!(samples);
+    add!(accesses);
+    add!(scaled_squares);
+    if latency != 0 {
+        add!(latency);
+        add!(weighted_latency);
+    }
+    if tlb_miss != 0 {
+        add!(tlb_miss);
+    }
+    if locked != 0 {
+        add!(locked);
+    }
 }
 
-/// Breaks up the lattice that multiplying alone leaves, in which probe sequences would coincide.
-#[inline(always)]
-fn scramble(product: u64) -> u64 {
-    (product ^ product >> 32).wrapping_mul(MIX)
-}
-
-/// The slots to try for `hash` in a table of `SLOTS`. The step is odd, so none comes twice.
+/// The slots to try for `hash` in a table of `SLOTS`.
 #[inline(always)]
 fn probes<const SLOTS: usize>(hash: u64) -> impl Iterator<Item = usize> {
-    let step = hash << SLOTS.ilog2() | 1 << (u64::BITS - SLOTS.ilog2());
-    (0..PROBES as u64).map(move |attempt| {
-        let position = hash.wrapping_add(step.wrapping_mul(attempt));
-        (position >> (u64::BITS - SLOTS.ilog2())) as usize
-    })
+    // Multiplying alone would leave a lattice, in which sequences that meet once meet again.
+    let hashes = (0..PROBES).scan(hash, |next, _| {
+        let hash = *next;
+        *next = (hash ^ hash >> 32).wrapping_mul(MIX);
+        Some(hash)
+    });
+    hashes.map(|hash| (hash >> (u64::BITS - SLOTS.ilog2())) as usize)
 }
 
+#[inline(always)]
+fn try_claim(claims: &Array<Claim>, index: u32) -> bool {
+    // SAFETY: a map value.
+    claims.get_ptr_mut(index).is_some_and(|claim| unsafe { atomic::try_claim(claim) })
+}
+
+/// One copy of the tables.
 #[derive(Clone, Copy)]
-struct Generation(usize);
+pub struct Generation(usize);
 
 impl Generation {
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "the tables are far smaller")]
-    fn slot<T>(self, table: &Array<T>, slots: usize, index: usize) -> Option<*mut T> {
-        table.get_ptr_mut((self.0 * slots + index) as u32)
+    pub fn filling() -> Self {
+        // SAFETY: an aligned word in a map.
+        Self(unsafe { (&raw const FILLING).read_volatile() } as usize)
+    }
+
+    /// Counts `sample` for the current task.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the index was a `usize`")]
+    pub fn add(self, context: &PerfEventContext, sample: &Sample) {
+        let opaque = opaque();
+        let class = opaque(sample.class().index() as u64) as usize;
+        let amounts = sample.amounts().map(opaque);
+        let task = Task::current();
+        let row = if config!(keys.detailed).on() {
+            self.row::<{ RowKey::WORDS }>(&HashedKey::common(task).detailed(task))
+        } else {
+            self.row::<{ RowKey::COMMON_WORDS }>(&HashedKey::common(task))
+        };
+        let cell = row
+            .and_then(|row| self.hashed_cell(Tag::new(row, class)))
+            .or_else(|| self.overflow_cell(context, class));
+        if let Some(cell) = cell {
+            // SAFETY: a map value.
+            unsafe { add_counters(&raw mut (*cell).counters, &amounts.counters()) };
+        }
     }
 
     #[inline(always)]
-    fn try_claim(self, index: usize) -> bool {
-        // SAFETY: a map value.
-        self.slot(&CLAIM_TABLE, CLAIMS, index)
-            .is_some_and(|claim| unsafe { atomic::try_claim(claim) })
+    #[expect(clippy::cast_possible_truncation, reason = "the tables are far smaller")]
+    const fn index<const SLOTS: usize>(self, slot: usize) -> u32 {
+        (self.0 * SLOTS + slot) as u32
     }
 
-    /// The slot of `key`, which is inserted if need be. A row that another CPU is still writing
+    /// The slot of `key`, of which `WORDS` are in use. It is inserted if need be.
+    /// A row that another CPU is still writing
     /// does not match, so the key merely gets a second slot.
     #[inline(always)]
-    fn row(self, key: &RowKey) -> Option<usize> {
-        let words = key.words();
-        let folded = words.iter().fold(0_u64, |sum, word| sum.wrapping_mul(MIX) ^ word);
-        let hash = scramble(folded) | 1;
-        for index in probes::<ROWS>(hash) {
-            let row = self.slot(&ROW_TABLE, ROWS, index)?;
+    fn row<const WORDS: usize>(self, HashedKey { key, hash }: &HashedKey) -> Option<usize> {
+        let (words, hash) = (key.words(), hash | 1);
+        for slot in probes::<ROWS>(hash) {
+            let index = self.index::<ROWS>(slot);
+            let row = ROW_TABLE.get_ptr_mut(index)?;
             // SAFETY: a map value, which only the CPU that claimed it writes.
             unsafe {
                 let found = (&raw const (*row).hash).read_volatile();
-                if found == hash && (*row).key.words().iter().zip(words).all(|(a, b)| *a == b) {
-                    return Some(index);
+                if found == hash && (0..WORDS).all(|word| (*row).key.words()[word] == words[word]) {
+                    return Some(slot);
                 }
-                if found == 0 && self.try_claim(index) {
+                if found == 0 && try_claim(&ROW_CLAIMS, index) {
                     (*row).key = *key;
                     (&raw mut (*row).hash).write_volatile(hash);
-                    return Some(index);
+                    return Some(slot);
                 }
             }
         }
@@ -153,15 +149,16 @@ impl Generation {
 
     #[inline(always)]
     fn hashed_cell(self, tag: Tag) -> Option<*mut Cell> {
-        for index in probes::<HASHED_CELLS>(scramble(tag.0.wrapping_mul(MIX))) {
-            let cell = self.slot(&CELL_TABLE, CELLS, index)?;
+        for slot in probes::<HASHED_CELLS>(tag.0.wrapping_mul(MIX)) {
+            let index = self.index::<CELLS>(slot);
+            let cell = CELL_TABLE.get_ptr_mut(index)?;
             // SAFETY: a map value, whose tag only the CPU that claimed it writes.
             unsafe {
                 let found = (&raw const (*cell).tag).read_volatile();
                 if found == tag {
                     return Some(cell);
                 }
-                if found == Tag::FREE && self.try_claim(ROWS + index) {
+                if found == Tag::FREE && try_claim(&CELL_CLAIMS, index) {
                     (&raw mut (*cell).tag).write_volatile(tag);
                     return Some(cell);
                 }
@@ -173,11 +170,11 @@ impl Generation {
     /// The cell that is kept for `class`, so that a full table costs the owner and nothing else.
     #[inline(always)]
     fn overflow_cell(self, context: &PerfEventContext, class: usize) -> Option<*mut Cell> {
-        let index = HASHED_CELLS + class;
-        let cell = self.slot(&CELL_TABLE, CELLS, index)?;
+        let index = self.index::<CELLS>(HASHED_CELLS + class);
+        let cell = CELL_TABLE.get_ptr_mut(index)?;
         // SAFETY: a map value. CPUs that race here write the same tag.
         unsafe { (&raw mut (*cell).tag).write_volatile(Tag::new(Tag::NO_ROW, class)) };
-        if self.try_claim(ROWS + index) {
+        if try_claim(&CELL_CLAIMS, index) {
             debug!(context, "the tables are full: class {} now counts as other", class);
         }
         Some(cell)

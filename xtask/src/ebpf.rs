@@ -10,7 +10,9 @@ use xshell::{Cmd, Shell, cmd};
 const RUST: &str = "1.95.0";
 const BPF_LINKER: &str = "0.10.4";
 const COMMITTED: &str = "memsrc/src/sampler/memsrc.bpf.o";
-const FLAGS: [&str; 2] = [
+const FLAGS: [&str; 3] = [
+    // The newest instruction set that Linux 5.10 has.
+    "-Ctarget-cpu=v3",
     // aya insists on an architecture, though nothing here reads `pt_regs` through it.
     r#"--cfg=bpf_target_arch="x86_64""#,
     // Panic locations would put this machine's paths into the object.

@@ -25,6 +25,10 @@ impl Field {
         Self { name, shift, width, labels }
     }
 
+    pub(super) const fn mask(self) -> u64 {
+        self.of(u64::MAX) << self.shift
+    }
+
     /// This field's bits of `word`, shifted down.
     #[inline(always)]
     pub const fn of(self, word: u64) -> u64 {

@@ -26,6 +26,10 @@ pub enum Producer {
 /// A store, level "not available" and nothing else: how Haswell's first driver wrote an L1 miss.
 const HASWELL_STORE_MISS: u64 = 0x24;
 
+/// The bits that can make the level another than the one that a word names. Most words have none.
+const QUALIFIERS: u64 =
+    (lvl::MISS | lvl::REMOTE_RAM) << LVL.shift | REMOTE.mask() | HOPS.mask() | REGION.mask();
+
 impl DataSrc {
     /// The kind of access, or `None` for an operation that did not touch memory.
     #[inline(always)]
@@ -48,14 +52,17 @@ impl DataSrc {
     /// What served the access, from both level encodings, the distance and the region.
     #[inline(always)]
     pub const fn level(self, producer: Producer) -> Level {
-        // Panther Cove numbers memory-mapped I/O as RAM.
-        if REGION.of(self.0) == region::MMIO {
-            return Level::Io;
-        }
         let named = match self.numbered_level() {
             Some(level) => level,
             None => self.flagged_level(producer),
         };
+        if self.0 & QUALIFIERS == 0 {
+            return named;
+        }
+        // Panther Cove numbers memory-mapped I/O as RAM.
+        if REGION.of(self.0) == region::MMIO {
+            return Level::Io;
+        }
         let flags = LVL.of(self.0);
         // HIT is never required: AMD's CXL and PMEM words lack it.
         if flags & (lvl::HIT | lvl::MISS) == lvl::MISS {
@@ -64,9 +71,6 @@ impl DataSrc {
                 Level::L3 | Level::L4 | Level::PeerCache | Level::RemoteCache => Level::L3Miss,
                 _ => Level::Unknown,
             };
-        }
-        if flags & lvl::REMOTE_RAM == 0 && REMOTE.of(self.0) == 0 && HOPS.of(self.0) == 0 {
-            return named;
         }
         self.at_a_distance(named)
     }
@@ -78,10 +82,9 @@ impl DataSrc {
             lvl_num::L0 | lvl_num::L1 => Level::L1,
             lvl_num::LFB | lvl_num::L2_MISS_BUFFER => Level::Lfb,
             lvl_num::L2 => Level::L2,
-            lvl_num::L3 => Level::L3,
             lvl_num::L4 | lvl_num::MEMORY_SIDE_CACHE => Level::L4,
             lvl_num::ANY_CACHE if self.flags_only_a_remote_cache() => Level::RemoteCache,
-            lvl_num::ANY_CACHE => Level::L3,
+            lvl_num::L3 | lvl_num::ANY_CACHE => Level::L3,
             lvl_num::RAM => Level::Dram,
             lvl_num::PMEM => Level::Pmem,
             lvl_num::CXL => Level::Cxl,
@@ -148,7 +151,7 @@ impl DataSrc {
             Level::Dram | Level::L1Miss | Level::Unknown => named,
             _ if other_node => Level::RemoteCache,
             _ if remote => Level::PeerCache,
-            Level::RemoteCache => Level::PeerCache,
+            Level::RemoteCache if HOPS.of(self.0) == hops::SAME_NODE => Level::PeerCache,
             _ => named,
         }
     }

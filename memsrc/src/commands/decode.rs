@@ -53,7 +53,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         for line in lines {
             let line = match line {
                 Ok(line) => line,
-                Err(error) => return Ok(complain(&error)),
+                Err(error) => {
+                    complain(&error);
+                    break;
+                }
             };
             for word in words(&line) {
                 match (word, args.format) {

@@ -18,6 +18,7 @@ const LABEL_WIDTH: usize = 22;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// How to write the findings
     #[arg(long, default_value = "table", ignore_case = true, value_parser = Choice::<TextOrJson>::new())]
     format: TextOrJson,
 }

@@ -63,21 +63,21 @@ impl Output {
     }
 
     pub fn write(self, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let fill = |out: &mut dyn Write| {
+        let send = |out: &mut dyn Write| {
             let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, out);
             content(&mut buffered).and_then(|()| buffered.flush())
         };
         match self {
-            Self::Stdout => match fill(&mut io::stdout().lock()) {
+            Self::Stdout => match send(&mut io::stdout().lock()) {
                 // The reader has all that it wants, as with `| head`.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
                 result => result.cannot("write to standard output"),
             },
-            Self::Stream(mut stream, path) => fill(&mut stream).cannot(writing(&path)),
+            Self::Stream(mut stream, path) => send(&mut stream).cannot(writing(&path)),
             Self::File(path) => {
                 let replace = || {
                     let mut file = temporary_beside(&path)?;
-                    fill(file.as_file_mut())?;
+                    send(file.as_file_mut())?;
                     file.as_file().sync_all()?;
                     file.persist(&path).map(drop).map_err(|error| error.error)
                 };

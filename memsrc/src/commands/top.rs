@@ -54,7 +54,7 @@ struct ViewArgs {
     /// Show this many rows and add up the rest; 0 shows all [default: 20 in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS", value_parser = number(0, usize::MAX))]
     limit: Option<usize>,
-    /// [default: table; with -o, json, or csv for .csv and table for .txt]
+    /// How to write the report [default: table; with -o, json, or csv for .csv and table for .txt]
     #[arg(long, ignore_case = true, value_parser = Choice::<Format>::new())]
     format: Option<Format>,
     /// Write the report to this file
@@ -115,7 +115,9 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     let reported = sampler.stop(&mut profile).and_then(|run| {
         let report = Report::new(run, profile, &keys, args.view.sort, args.view.limit());
         if format != Format::Table || !matches!(output, Output::Stdout) {
-            views::caveats(&report).iter().for_each(|caveat| output::tell(caveat));
+            for caveat in views::caveats(&report) {
+                output::tell(&caveat);
+            }
         }
         let width = output.width();
         output.write(|out| format.write(&report, width, out))

@@ -104,7 +104,7 @@ impl<'a> Btf<'a> {
         Type::take(&mut &self.types[start as usize..]).ok()
     }
 
-    fn find(&self, name: &str, fits: fn(Type<'_>) -> bool) -> Option<(u32, Type<'a>)> {
+    fn find(&self, name: &str, fits: fn(Type<'a>) -> bool) -> Option<(u32, Type<'a>)> {
         let mut types = (1..).map_while(|id| Some((id, self.get(id)?)));
         types.find(|&(_, found)| fits(found) && self.spells(found.name, name))
     }
@@ -116,7 +116,7 @@ impl<'a> Btf<'a> {
 
     /// A struct or union.
     pub fn structure(&self, name: &str) -> Option<Structure<'_>> {
-        let (_, definition) = self.find(name, |found| found.has_members())?;
+        let (_, definition) = self.find(name, Type::has_members)?;
         Some(Structure { btf: self, definition })
     }
 

@@ -78,7 +78,7 @@ impl Counts {
         self.samples += counters.samples;
         self.accesses += counters.accesses;
         self.period_squares += class.period_squares(counters);
-        self.wait += u128::from(counters.wait);
+        self.wait += u128::from(class.wait(counters));
         self.tlb_miss += counters.tlb_miss;
         self.locked += counters.locked;
         if class.bucket != Bucket::NONE {
@@ -241,7 +241,7 @@ mod tests {
         let mut tally = Tally::default();
         for &latency in latencies {
             let sample = Sample { op: Op::Load, latency, ..Sample::fault(Level::Dram, 16) };
-            tally.add(sample.class(), &sample.counters());
+            tally.add(sample.class(), &sample.amounts().counters());
         }
         tally
     }

@@ -42,7 +42,6 @@ impl Kernel {
                 0
             },
             sample_flags: sample_flags.unwrap_or_default(),
-            sample_period: sample.offset("period")?,
             sample_data_src: sample.offset("data_src")?,
             sample_weight: sample.offset("weight")?,
             sample_phys_addr: sample.offset("phys_addr")?,

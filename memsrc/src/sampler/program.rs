@@ -85,8 +85,8 @@ impl Loaded {
     }
 
     fn fill_blocks(&mut self, blocks: &MemoryBlocks) -> Result<(), MapError> {
-        let map = super::tables::array(self.map("BLOCK_NODES")?)?;
-        Window::map(map, 0, blocks.nodes.len())?.copy_from_slice(&blocks.nodes);
+        Window::map(self.map("BLOCK_NODES")?, 0, blocks.nodes.len())?
+            .copy_from_slice(&blocks.nodes);
         Ok(())
     }
 
@@ -157,6 +157,7 @@ fn settings(
     let by = |key| options.keys.contains(&key);
     let scope = &options.scope;
     let command = scope.command.is_some();
+    let pids = command || !scope.pids.is_empty();
     // The program filters what the events could not be told to exclude.
     let unfiltered = plan.groups.iter().any(|group| group.event.mode != scope.mode);
     Ok(Config {
@@ -164,13 +165,15 @@ fn settings(
         block_shift: blocks.map_or(0, |blocks| blocks.shift),
         keys: config::Keys {
             process: (by(Key::Pid) || by(Key::Tid)).into(),
+            detailed: [Key::Tid, Key::Comm, Key::Cpu, Key::Node].into_iter().any(by).into(),
             tid: by(Key::Tid).into(),
             thread_name: Key::names_threads(&options.keys).into(),
             cpu: by(Key::Cpu).into(),
             node: by(Key::Node).into(),
         },
         scope: config::Scope {
-            pids: (command || !scope.pids.is_empty()).into(),
+            any: (pids || unfiltered).into(),
+            pids: pids.into(),
             command: command.into(),
             drop_kernel: (unfiltered && scope.mode == Mode::User).into(),
             drop_user: (unfiltered && scope.mode == Mode::Kernel).into(),

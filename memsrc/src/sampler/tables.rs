@@ -11,20 +11,19 @@ use aya::{
     Ebpf,
     maps::{Array, Map, MapData, MapError},
 };
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions};
 use memsrc_common::{
     config::{Keys, Switch},
-    tables::{CELLS, CLAIMS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey},
+    tables::{CELLS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey},
 };
 
 use super::grace::Grace;
 use crate::profile::{Name, Operations, Owner, Process, Profile};
 
 pub struct Tables {
-    rows: Map,
-    cells: Map,
-    claims: Map,
+    rows: Table<Row, ROWS>,
+    cells: Table<Cell, CELLS>,
     filling: Array<MapData, u32>,
     generation: usize,
     grace: Grace,
@@ -39,9 +38,8 @@ impl Tables {
             ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() })
         };
         Ok(Self {
-            rows: take("ROW_TABLE")?,
-            cells: take("CELL_TABLE")?,
-            claims: take("CLAIM_TABLE")?,
+            rows: Table::new(take("ROW_TABLE")?, take("ROW_CLAIMS")?),
+            cells: Table::new(take("CELL_TABLE")?, take("CELL_CLAIMS")?),
             filling: take(".data.filling")?.try_into()?,
             generation: 0,
             grace: Grace::new()?,
@@ -57,40 +55,55 @@ impl Tables {
         self.filling.set(0, u32::from(self.generation == 1), 0)?;
         self.grace.wait()?;
 
-        // Mapped only for now, since all of a mapped map counts as this process's memory.
-        let mut rows = Window::<Row>::map(array(&self.rows)?, idle * ROWS, ROWS)?;
-        let mut cells = Window::<Cell>::map(array(&self.cells)?, idle * CELLS, CELLS)?;
-        let mut claims = Window::<Claim>::map(array(&self.claims)?, idle * CLAIMS, CLAIMS)?;
-        let (row_claims, cell_claims) = claims.split_at_mut(ROWS);
-
-        let mut taken: Vec<_> = release(cell_claims, &mut cells).collect();
-        // In order of their rows, so that each owner is looked up once.
-        taken.sort_unstable_by_key(|cell| cell.tag.0);
-        let tagged: Vec<_> = (taken.iter())
-            .filter_map(|cell| Some((cell.tag.parts()?, &cell.counters)))
+        let rows = self.rows.empty(idle)?;
+        let mut cells = self.cells.empty(idle)?;
+        let fill =
+            f64::max(rows.len() as f64 / ROWS as f64, cells.len() as f64 / HASHED_CELLS as f64);
+        // In the order of their rows, so that each owner is looked up once.
+        cells.sort_unstable_by_key(|(_, cell)| cell.tag.0);
+        let mut wanted = (cells.iter())
+            .filter_map(|(_, cell)| Some((cell.tag.parts()?, &cell.counters)))
             .filter(|((_, class), _)| self.operations.include(class.op))
-            .collect();
-        for cells in tagged.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
-            let ((slot, _), _) = cells[0];
-            let tally = match rows.get(slot) {
-                Some(row) => profile.owners.entry(owner(&row.key, self.keys)).or_default(),
-                None => &mut profile.overflow,
+            .peekable();
+        while let Some(&((slot, _), _)) = wanted.peek() {
+            let tally = match rows.binary_search_by_key(&slot, |(slot, _)| *slot) {
+                Ok(index) => {
+                    profile.owners.entry(owner(&rows[index].1.key, self.keys)).or_default()
+                }
+                Err(_) => &mut profile.overflow,
             };
-            for ((_, class), counters) in cells {
-                tally.add(*class, counters);
+            while let Some(((_, class), counters)) = wanted.next_if(|((row, _), _)| *row == slot) {
+                tally.add(class, counters);
             }
         }
-        let row_fill = release(row_claims, &mut rows).count() as f64 / ROWS as f64;
-        Ok(row_fill.max(taken.len() as f64 / HASHED_CELLS as f64))
+        Ok(fill)
     }
 }
 
-/// Frees the claimed slots, and yields what they held.
-fn release<T: Zeroable>(claims: &mut [Claim], slots: &mut [T]) -> impl Iterator<Item = T> {
-    claims.iter_mut().zip(slots).filter(|(claim, _)| **claim != 0).map(|(claim, slot)| {
-        *claim = 0;
-        std::mem::replace(slot, T::zeroed())
-    })
+/// All generations of a table of `SLOTS`, and their claims.
+struct Table<T, const SLOTS: usize> {
+    slots: Map,
+    claims: Map,
+    entry: PhantomData<T>,
+}
+
+impl<T: Pod, const SLOTS: usize> Table<T, SLOTS> {
+    fn new(slots: Map, claims: Map) -> Self {
+        Self { slots, claims, entry: PhantomData }
+    }
+
+    /// Frees the claimed slots of an idle generation, and returns their numbers and contents.
+    fn empty(&self, generation: usize) -> Result<Vec<(usize, T)>, MapError> {
+        // Mapped only for now, since all of a mapped map counts as this process's memory.
+        let mut slots = Window::<T>::map(&self.slots, generation * SLOTS, SLOTS)?;
+        let mut claims = Window::<Claim>::map(&self.claims, generation * SLOTS, SLOTS)?;
+        let claimed = claims.iter_mut().enumerate().filter(|(_, claim)| **claim != 0);
+        let release = |(slot, claim): (usize, &mut Claim)| {
+            *claim = 0;
+            (slot, std::mem::replace(&mut slots[slot], T::zeroed()))
+        };
+        Ok(claimed.map(release).collect())
+    }
 }
 
 fn owner(key: &RowKey, keys: Keys) -> Owner {
@@ -109,13 +122,6 @@ fn owner(key: &RowKey, keys: Keys) -> Owner {
     }
 }
 
-pub fn array(map: &Map) -> Result<&MapData, MapError> {
-    match map {
-        Map::Array(data) => Ok(data),
-        _ => Err(MapError::ElementNotFound),
-    }
-}
-
 /// Entries of an array map, mapped into this process while the kernel program leaves them alone.
 pub struct Window<T> {
     bytes: MmapMut,
@@ -123,7 +129,8 @@ pub struct Window<T> {
 }
 
 impl<T: Pod> Window<T> {
-    pub fn map(map: &MapData, first: usize, count: usize) -> Result<Self, MapError> {
+    pub fn map(map: &Map, first: usize, count: usize) -> Result<Self, MapError> {
+        let Map::Array(map) = map else { return Err(MapError::ElementNotFound) };
         let mut options = MmapOptions::new();
         options.offset((first * size_of::<T>()) as u64).len(count * size_of::<T>());
         // SAFETY: the map cannot shrink, and the caller keeps the program away from these entries.

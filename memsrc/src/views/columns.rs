@@ -126,13 +126,8 @@ impl Column {
             (Self::P99, Sort::P99) | (Self::Mean, Sort::Latency) | (Self::Hitm, Sort::Hitm) => {
                 Need::Essential
             }
-            (
-                Self::P99
-                | Self::Mean
-                | Self::Hitm
-                | Self::Share(Place::L2 | Place::Io | Place::Other),
-                _,
-            ) => Need::Detail,
+            (Self::P99 | Self::Share(Place::Io), _) => Need::Extra,
+            (Self::Mean | Self::Hitm | Self::Share(Place::L2 | Place::Other), _) => Need::Detail,
             _ => Need::Essential,
         }
     }

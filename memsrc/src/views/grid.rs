@@ -21,6 +21,7 @@ pub enum Content {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Decoration,
+    Extra,
     Detail,
     Essential,
 }

@@ -105,7 +105,7 @@ fn levels(report: &Report) -> Vec<Filled> {
     columns.extend(sampled(Op::Store).then(|| figure("STORES%", &share(Op::Store))));
     columns.extend([
         figure("SAMPLES", &|level| number::count(total.counts(|_, found| found == level).samples)),
-        column("SERVED BY", Content::Name, Need::Detail, &|level| level.meaning().into()),
+        column("SERVED BY", Content::Text, Need::Detail, &|level| level.meaning().into()),
     ]);
     columns
 }

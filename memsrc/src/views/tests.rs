@@ -53,7 +53,7 @@ pub fn add(profile: &mut Profile, owner: Owner, batches: &[Batch]) {
                 sharing: if level == Level::PeerCache { Sharing::Hitm } else { Sharing::Neither },
                 ..Sample::fault(level, if op == Op::Fault { 1 } else { 65_536 })
             };
-            tally.add(sample.class(), &sample.counters());
+            tally.add(sample.class(), &sample.amounts().counters());
         }
     }
 }
@@ -77,7 +77,7 @@ fn busy_machine() -> Profile {
         &[load(7200, L1, 0), load(900, L2, 14), load(300, L3, 50), load(9, Dram, 260)],
     );
     add(&mut profile, process(812, "postgres"), &stores);
-    add(&mut profile, process(77, "=cmd\x1b[2J\u{9b},\"x"), &[load(3, L1, 0), load(2, L3, 40)]);
+    add(&mut profile, process(77, "=\x1b[2J\u{9b},\""), &[load(3, L1, 0), load(2, L3, 40)]);
     add(&mut profile, process(90, "spinner"), &[load(100, L1, 0), load(200, PeerCache, 180)]);
     profile
 }

@@ -83,13 +83,17 @@ fn cpus_that_race_for_the_same_rows_lose_nothing() {
     let mut racers: Vec<_> = (0..cpus)
         .map(|_| Workload::start("pause repeat=20000 [ name=n% touch=5 ] pause"))
         .collect();
-    racers.iter_mut().for_each(|racer| drop(racer.line()));
+    for racer in &mut racers {
+        racer.line();
+    }
     let pids: Vec<_> = racers.iter().map(|racer| racer.pid().to_string()).collect();
     let total =
         |racers: &[Workload]| racers.iter().map(|racer| kernel_count(racer.pid())).sum::<u64>();
     let (top, before) =
         (Running::top(&format!("{FAULTS} --by comm -p {}", pids.join(","))), total(&racers));
     racers.iter_mut().for_each(Workload::resume);
-    racers.iter_mut().for_each(|racer| drop(racer.line()));
+    for racer in &mut racers {
+        racer.line();
+    }
     assert_eq!(top.report()["samples"], total(&racers) - before);
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const BATCH: usize = 10_000;
-const BATCHES: usize = 50;
+const BATCHES: usize = 30;
 
 fn ibs() -> perf_event_attr {
     let number = fs::read_to_string("/sys/bus/event_source/devices/ibs_op/type").unwrap();
@@ -49,7 +49,10 @@ pub fn instructions() {
             printed.lines().next().unwrap().parse::<f64>().unwrap() / (BATCH * BATCHES) as f64
         };
         let alone = per_sample("");
-        let memsrc = per_sample("memsrc top --") - alone;
+        let memsrc = {
+            let _top = Running::top("");
+            per_sample("") - alone
+        };
         let perf =
             per_sample("perf record -a -B -N -d -W -e ibs_op/cnt_ctl=1/ -o /tmp/perf.data --")
                 - alone;
