@@ -15,7 +15,7 @@ use memsrc_common::{
 use crate::{atomic, kernel::Task, key::HashedKey, opaque::opaque};
 
 /// How many slots are tried before a sample goes to the `other` row.
-const PROBES: usize = 16;
+const PROBES: usize = 32;
 /// 2⁶⁴ over the golden ratio: the product's high bits depend on every bit of the input.
 pub const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -67,6 +67,7 @@ unsafe fn add_counters(sums: *mut Counters, amounts: &Counters) {
 
 /// The slots to try for `hash` in a table of `SLOTS`.
 #[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "a slot is below `SLOTS`")]
 fn probes<const SLOTS: usize>(hash: u64) -> impl Iterator<Item = usize> {
     // Multiplying alone would leave a lattice, in which sequences that meet once meet again.
     let hashes = (0..PROBES).scan(hash, |next, _| {

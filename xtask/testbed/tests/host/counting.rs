@@ -55,7 +55,7 @@ fn a_period_scales_back_to_all_faults() {
 fn user_and_kernel_faults_are_told_apart() {
     let samples = |mode: &str| {
         let mut top = memsrc::command(&format!(
-            "top {FAULTS} {mode} --format json -- dd if=/dev/zero of=/dev/null bs=4k count=1 ibs=1M"
+            "top {FAULTS} {mode} --format json -- dd if=/dev/zero of=/dev/null bs=1M count=1"
         ));
         memsrc::Report::parse(&testbed::run(&mut top))["samples"].as_u64().unwrap()
     };
@@ -71,8 +71,10 @@ fn ten_thousand_processes_fit_between_two_drains_and_keep_their_names() {
     workload::run("repeat=10000 [ fork [ name=child% touch=3 ] ]");
     top.signal(Signal::CONT);
     let report = top.report();
-    let children =
-        report.rows().iter().filter(|row| row["comm"].as_str().unwrap().starts_with("child"));
+    let children = report
+        .rows()
+        .iter()
+        .filter(|row| row["comm"].as_str().is_some_and(|name| name.starts_with("child")));
     assert_eq!(children.filter(|row| row["samples"].as_u64().unwrap() >= 3).count(), 10_000);
     assert_eq!(report["overflowed"], 0);
 }
