@@ -42,7 +42,7 @@ pub struct Config {
     /// Whether to count runs, which tell at a fixed period how many samples were skipped.
     pub count_runs: Switch,
     /// Rounds the size up to the alignment.
-    pub padding: [u8; 4],
+    pub padding: [u8; 2],
 }
 
 /// The loader as its own PID namespace knows it.
@@ -74,6 +74,12 @@ pub struct Layout {
     pub task_comm: u32,
     pub task_start_time: u32,
     pub task_group_leader: u32,
+    pub cgroup_root: u32,
+    pub cgroup_root_hierarchy_id: u32,
+    pub cgroup_state_parent: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
+    pub kernfs_node_name: u32,
     /// Fields of a sample are valid only if flagged. Before Linux 6.1 they are preset instead.
     pub has_sample_flags: Switch,
     /// The sample can be read with plain loads, from Linux 6.2.
@@ -90,6 +96,8 @@ pub struct Layout {
 pub struct Keys {
     /// The PID, its start time and its name.
     pub process: Switch,
+    /// The cgroup's id.
+    pub cgroup: Switch,
     /// Any of those below.
     pub detailed: Switch,
     /// The thread's id.
@@ -112,6 +120,8 @@ pub struct Scope {
     pub pids: Switch,
     /// The loader's child, once it execs, and all its descendants get that bit.
     pub command: Switch,
+    /// Its task is under one of the cgroups in the table of them.
+    pub cgroups: Switch,
     /// It is not from the kernel. Only for IBS, which cannot exclude either mode itself.
     pub drop_kernel: Switch,
     /// It is not from user space.

@@ -35,6 +35,8 @@ pub struct RowKey {
     pub started: u64,
     /// The process's name at the time of the sample, which tells the programs of an exec apart.
     pub process_name: RawName,
+    /// The id of its cgroup in the unified hierarchy.
+    pub cgroup: u64,
     /// The thread's name.
     pub thread_name: RawName,
     /// The CPU that ran it.
@@ -127,3 +129,23 @@ pub const fn pid_bit(pid: u32) -> (u32, u64) {
 pub type Node = u64;
 /// For a block that is on no one node.
 pub const NO_NODE: Node = Node::MAX;
+
+/// How many cgroups a scope can have, each with its descendants.
+pub const SCOPE_CGROUPS: u32 = 32;
+
+/// A cgroup was made or removed.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CgroupChange {
+    /// Its id, which is also the inode of its folder.
+    pub id: u64,
+    /// The id of its parent, or [`Self::REMOVED`].
+    pub parent: u64,
+    /// The name of its folder, up to a NUL.
+    pub name: [u8; 256],
+}
+
+impl CgroupChange {
+    /// No cgroup has this id.
+    pub const REMOVED: u64 = 0;
+}

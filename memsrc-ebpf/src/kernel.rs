@@ -5,7 +5,10 @@ use core::arch::asm;
 use aya_ebpf::{
     EbpfContext,
     bindings::bpf_perf_event_data,
-    helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel},
+    helpers::{
+        bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel,
+        bpf_probe_read_kernel_str_bytes,
+    },
     programs::PerfEventContext,
 };
 use bytemuck::Zeroable;
@@ -177,5 +180,42 @@ impl Task {
     #[inline(always)]
     pub fn name(self) -> RawName {
         self.0.read(config!(layout.task_comm))
+    }
+}
+
+/// A `struct cgroup` that a raw tracepoint passed.
+#[derive(Clone, Copy)]
+pub struct Cgroup(Object);
+
+impl Cgroup {
+    #[inline(always)]
+    pub fn at(address: *const u8) -> Self {
+        Self(Object { address, typed: false })
+    }
+
+    #[inline(always)]
+    pub fn is_v2(self) -> bool {
+        let root = self.0.follow(config!(layout.cgroup_root));
+        root.read::<u32>(config!(layout.cgroup_root_hierarchy_id)) == 0
+    }
+
+    /// A cgroup starts with its own state, which points at the parent's.
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(self.0.follow(config!(layout.cgroup_state_parent)))
+    }
+
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        self.0.follow(config!(layout.cgroup_kn)).read(config!(layout.kernfs_node_id))
+    }
+
+    /// Ends the name with a NUL. A failure leaves it empty.
+    #[inline(always)]
+    pub fn read_name(self, into: &mut [u8]) {
+        let name =
+            self.0.follow(config!(layout.cgroup_kn)).follow(config!(layout.kernfs_node_name));
+        // SAFETY: the helper cannot fault.
+        _ = unsafe { bpf_probe_read_kernel_str_bytes(name.address, into) };
     }
 }

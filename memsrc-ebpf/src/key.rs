@@ -1,6 +1,8 @@
 //! Says who the current sample belongs to.
 
-use aya_ebpf::helpers::{bpf_get_numa_node_id, bpf_get_smp_processor_id};
+use aya_ebpf::helpers::{
+    bpf_get_current_cgroup_id, bpf_get_numa_node_id, bpf_get_smp_processor_id,
+};
 use memsrc_common::tables::RowKey;
 
 use crate::{kernel::Task, tables::MIX};
@@ -17,6 +19,11 @@ impl HashedKey {
     #[inline(always)]
     pub fn common(task: Task) -> Self {
         let mut this = Self::default();
+        if config!(keys.cgroup).on() {
+            // SAFETY: the helper takes no arguments.
+            this.key.cgroup = unsafe { bpf_get_current_cgroup_id() };
+            this.mix(this.key.cgroup);
+        }
         if config!(keys.process).on() {
             let leader = task.leader();
             let (pid, started, name) = (task.pid(), leader.start_time(), leader.name());

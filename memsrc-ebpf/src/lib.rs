@@ -17,6 +17,7 @@ macro_rules! config {
 }
 
 mod atomic;
+mod cgroups;
 mod kernel;
 mod key;
 mod opaque;

@@ -6,10 +6,10 @@ use aya_ebpf::{
     bindings::bpf_pidns_info,
     helpers::bpf_get_ns_current_pid_tgid,
     macros::{map, raw_tracepoint},
-    maps::Array,
+    maps::{Array, CgroupArray},
     programs::RawTracePointContext,
 };
-use memsrc_common::tables::pid_bit;
+use memsrc_common::tables::{SCOPE_CGROUPS, pid_bit};
 
 use crate::{
     atomic,
@@ -24,6 +24,10 @@ static PIDS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 static STARTING: Array<u32> = Array::with_max_entries(1, 0);
 
+/// The cgroups that are in scope with their descendants, in the first slots.
+#[map]
+static CGROUPS: CgroupArray = CgroupArray::with_max_entries(SCOPE_CGROUPS, 0);
+
 #[inline(always)]
 pub fn admits(event: Event) -> bool {
     if !config!(scope.any).on() {
@@ -32,10 +36,20 @@ pub fn admits(event: Event) -> bool {
     if config!(scope.pids).on() && !contains(Task::current().pid()) {
         return false;
     }
+    if config!(scope.cgroups).on() && !under_a_cgroup() {
+        return false;
+    }
     if config!(scope.drop_kernel).on() {
         return !event.in_kernel();
     }
     !config!(scope.drop_user).on() || event.in_kernel()
+}
+
+/// The first empty slot ends the search.
+#[inline(always)]
+fn under_a_cgroup() -> bool {
+    let mut answers = (0..SCOPE_CGROUPS).map(|slot| CGROUPS.current_task_under_cgroup(slot));
+    answers.find(|answer| *answer != Ok(false)) == Some(Ok(true))
 }
 
 /// Settles the bit of each new process, so a reused PID never inherits its predecessor's.

@@ -61,7 +61,7 @@ fn privileges(host: &Host) -> Result<String> {
         "Run it with sudo. On Debian and Ubuntu the two capabilities suffice only once \
          kernel.perf_event_paranoid is 2 or less."
     } else {
-        "Run it with sudo, or grant both: sudo setcap cap_bpf,cap_perfmon+ep $(which memsrc)"
+        "Run it with sudo, or grant both:\n  sudo setcap cap_bpf,cap_perfmon+ep /usr/local/bin/memsrc"
     };
     Err(Kind::NotPermitted
         .because(format!("memsrc lacks {}", missing.join(" and ")))

@@ -2,12 +2,14 @@
 //!
 //! The command line is the interface; see the README. Data flows one way: `host` describes the
 //! machine, `pmu` plans and opens events, `sampler` drains the kernel's tables into a `profile`,
-//! and `views` show that.
+//! `names` says whose cgroups are in it, and `views` and the `live` screen show that.
 
 mod commands;
 mod diagnosis;
 mod error;
 mod host;
+mod live;
+mod names;
 mod pmu;
 mod profile;
 mod sampler;

@@ -39,7 +39,10 @@ fn decode_reads_standard_input_as_people_save_it() {
     let clean = memsrc(&["decode", "--format", "json", "0x1a29081042", "0x24"], b"");
     assert_eq!(clean.1.lines().count(), 2);
     assert_eq!(
-        memsrc(&["decode", "--format", "JSON"], b"\xef\xbb\xbf 1A29081042 \r\n\r\n0X24"),
+        memsrc(
+            &["decode", "--format", "JSON"],
+            b"\xef\xbb\xbf 1A29081042 |OP LOAD|LVL RAM hit\r\n\r\n0X24"
+        ),
         clean
     );
 }

@@ -6,16 +6,18 @@ use xshell::Shell;
 use crate::{
     cargo,
     debian::Unpacked,
-    vm::{Guest, Hardware},
+    vm::{Guest, Hardware, NEWEST},
 };
 
 /// Each benchmark, with the guest that it needs.
-const BENCHMARKS: [(&str, Option<Hardware>); 5] = [
+const BENCHMARKS: [(&str, Option<Hardware>); 7] = [
     ("instructions", Some(Hardware::Counting)),
     ("cpu", None),
     ("program", None),
     ("start", None),
     ("kernel-memory", Some(Hardware::ManyCpus)),
+    ("cgroups", None),
+    ("screen", None),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -37,7 +39,7 @@ pub fn run(sh: &Shell, only: &[String]) -> Result<()> {
             cargo::testbed_as_root(sh, &programs).args(&environment).arg(&bench).arg(name).run()?;
             continue;
         };
-        let guest = Guest::new(sh, "6.12", hardware, &bench, &format!("testbed {name}"))?;
+        let guest = Guest::new(sh, NEWEST, hardware, &bench, &format!("testbed {name}"))?;
         anyhow::ensure!(guest.run(|line| println!("{line}"))?, "the benchmark {name} failed");
     }
     Ok(())

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     cargo, ebpf,
-    vm::{Guest, Hardware, KERNELS},
+    vm::{Guest, Hardware, KERNELS, NEWEST},
 };
 
 pub fn all(sh: &Shell) -> Result<()> {
@@ -40,7 +40,11 @@ pub fn vm(sh: &Shell, kernels: &[String], job: impl Fn(&str) -> String) -> Resul
 pub fn job(kernel: &str, filters: &[String]) -> String {
     // Linux 5.10 has no usable IBS, and only there can the refusal be tested.
     let skipped = if kernel == "5.10" { "ibs::" } else { "linux_5_10::" };
-    format!("testbed --test-threads=1 --color=never --skip {skipped} {}", filters.join(" "))
+    let runtimes = if kernel == NEWEST { "" } else { "--skip runtimes::" };
+    format!(
+        "testbed --test-threads=1 --color=never --skip {skipped} {runtimes} {}",
+        filters.join(" ")
+    )
 }
 
 pub fn guest(sh: &Shell, kernel: &str, job: &str) -> Result<Guest> {

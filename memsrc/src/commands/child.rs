@@ -31,8 +31,17 @@ impl Child {
         }
         // SAFETY: the closure only makes system calls.
         unsafe { command.pre_exec(move || limits.restore()) };
-        let child = command.spawn().cannot(format_args!("run {}", program.display()));
-        child.map(Self).map_err(|error| error.remedy("Check its path: sudo has a PATH of its own."))
+        let child = command.spawn();
+        let missing = child.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let remedy = if missing {
+            "Check its path: sudo has a PATH of its own."
+        } else {
+            "Check that it is executable."
+        };
+        child
+            .map(Self)
+            .cannot(format_args!("run {}", program.display()))
+            .map_err(|error| error.remedy(remedy))
     }
 
     /// Its exit status, as a shell reports it.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use memsrc_common::data_src::{DataSrc, Producer};
+use rustix::fs::FileType;
 
 use super::{
     TextOrJson,
@@ -39,6 +40,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if typed {
         output::tell("Reading words from standard input; Ctrl-D ends it.");
     }
+    let arrives_slowly = !rustix::fs::fstat(io::stdin())
+        .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
     let lines: Box<dyn Iterator<Item = Result<String>>> = if args.words.is_empty() {
         Box::new(input_lines())
     } else {
@@ -70,7 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                     }
                 }
             }
-            if typed {
+            if arrives_slowly {
                 out.flush()?;
             }
         }
@@ -95,9 +98,11 @@ fn input_lines() -> impl Iterator<Item = Result<String>> {
     })
 }
 
-/// The words of a line, apart by spaces, commas or semicolons, up to a `#`.
+/// The words of a line, apart by spaces, commas or semicolons, up to a `#` or to the `|` at which
+/// `perf script` starts its own explanation.
 fn words(line: &str) -> impl Iterator<Item = Result<DataSrc>> {
-    let uncommented = line.split('\r').map(|part| part.split('#').next().unwrap_or_default());
+    let uncommented =
+        line.split('\r').map(|part| part.split(['#', '|']).next().unwrap_or_default());
     let separates = |c: char| c.is_whitespace() || matches!(c, ',' | ';' | '"' | '\'' | '\u{feff}');
     uncommented
         .flat_map(move |part| part.split(separates))

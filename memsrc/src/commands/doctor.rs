@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::{TextOrJson, options::Choice, output::Output};
 use crate::{
     diagnosis,
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     host::Host,
+    names::Cgroups,
     profile::{Key, Run, Source},
     sampler::{Options, Sampler},
     views::{self, text},
@@ -58,6 +59,7 @@ pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
         Err(diagnosis::foreign_pid_namespace())
     };
     checks.push(Check::new("pid namespace", pids));
+    checks.push(Check::new("cgroups", cgroups(host)));
 
     let options = Options { keys: vec![Key::Comm], ..Options::default() };
     let trial = |sampler: Result<Sampler>| sampler?.run();
@@ -72,7 +74,7 @@ pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
         }
         checks.push(check);
     }
-    let auto = trial(Sampler::start(host, &options));
+    let auto = trial(Sampler::start(host, &Options { keys: vec![Key::Pid], ..options }));
     let source = auto.as_ref().ok().map(|run| run.sampling.source);
     let diagnosis = Diagnosis { machine: machine(host)?, checks, source };
 
@@ -82,6 +84,25 @@ pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
         TextOrJson::Table => write_text(&diagnosis, width, out),
     })?;
     Ok(auto.map_or_else(|error| ExitCode::from(error.kind as u8), |_| ExitCode::SUCCESS))
+}
+
+fn cgroups(host: &Host) -> Result<String> {
+    let cgroups = Cgroups::read(host, &host.path(""))?;
+    let unnamed = cgroups.live().filter(|cgroup| !cgroup.names.borrow().are_complete()).count();
+    if !cgroups.sees_all() {
+        Err(Kind::Unsupported
+            .because("only a part of the cgroup tree is mounted")
+            .remedy("Mount the host's /sys/fs/cgroup."))
+    } else if unnamed > 0 {
+        Err(Kind::Unsupported
+            .because(format!("{unnamed} cgroups of containers or pods have an id but no name"))
+            .remedy("Names need read access to the runtime's files: be root, and in a container give --host-root."))
+    } else {
+        Ok(format!(
+            "{} in the unified tree, and every container has its name",
+            cgroups.live().count()
+        ))
+    }
 }
 
 fn machine(host: &Host) -> Result<String> {
@@ -99,7 +120,7 @@ fn machine(host: &Host) -> Result<String> {
 
 /// What a source that started can report, and what it cannot.
 fn abilities(run: &Run) -> String {
-    let sampling = views::describe_sampling(&run.sampling);
+    let sampling = views::summary::sampling(&run.sampling);
     if run.sampling.source == Source::Faults {
         return format!("{sampling}: first touches of pages, not cache misses");
     }
@@ -137,8 +158,10 @@ fn write_text(
     writeln!(out, "{}\n", text::harmless(&diagnosis.machine))?;
     for check in &diagnosis.checks {
         let label = format!("{:<5}{}", if check.ok { "ok" } else { "NO" }, check.name);
-        let lines = [(label.as_str(), Some(&check.detail)), ("", check.remedy.as_ref())];
-        for (label, text) in lines.into_iter().filter_map(|(label, text)| Some((label, text?))) {
+        let texts = std::iter::once(check.detail.as_str())
+            .chain(check.remedy.iter().flat_map(|remedy| remedy.lines()));
+        for (label, text) in std::iter::once(label.as_str()).chain(std::iter::repeat("")).zip(texts)
+        {
             writeln!(
                 out,
                 "{}",
@@ -153,6 +176,6 @@ fn write_text(
     match diagnosis.source {
         Some(Source::Faults) => writeln!(out, "\n`memsrc top` will count page faults here."),
         Some(source) => writeln!(out, "\n`memsrc top` will sample with {}.", source.title()),
-        None => writeln!(out, "\n`memsrc top` cannot run until this is fixed."),
+        None => writeln!(out, "\n`memsrc top` cannot run with its defaults until this is fixed."),
     }
 }

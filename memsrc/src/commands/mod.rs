@@ -5,6 +5,7 @@ mod decode;
 mod doctor;
 mod options;
 mod output;
+mod screen;
 mod signals;
 mod top;
 
@@ -31,7 +32,8 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  sudo memsrc top -d 10           Who waits for memory, over ten seconds
+  sudo memsrc top                 Who waits for memory, live
+  sudo memsrc top -d 10           One report, over ten seconds
   sudo memsrc top -- make -j8     The same for one command and its descendants
   sudo memsrc doctor              What this machine can sample
 

@@ -1,12 +1,12 @@
 //! The options that choose what is sampled and how, and the parsers of their values.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{ValueEnum, builder::TypedValueParser};
 
 use crate::{
     host::CpuList,
-    profile::{Key, Mode, Operations, Rate, Sampling, Scope, Source},
+    profile::{Key, Mode, Operations, Rate, Sampling, Scope, Selector, Source},
     sampler,
 };
 
@@ -19,8 +19,17 @@ const LONGEST_PERIOD: u64 = 1 << 32;
 #[command(next_help_heading = "Scope (default: the whole machine)")]
 pub struct ScopeArgs {
     /// Only these processes, with all their threads
-    #[arg(short, long, value_name = "PID,…", value_delimiter = ',', value_parser = number(1, u32::MAX))]
-    pid: Vec<u32>,
+    #[arg(short, long, value_name = "PID,…", value_parser = pids)]
+    pid: Vec<Pids>,
+    /// Only this cgroup and its descendants; may be repeated
+    #[arg(long, value_name = "PATH", value_parser = name)]
+    cgroup: Vec<String>,
+    /// Only these containers or systemd units, by name or the start of an id
+    #[arg(long, value_name = "NAME|ID,…", value_delimiter = ',', value_parser = name)]
+    container: Vec<String>,
+    /// Only these Kubernetes pods
+    #[arg(long, value_name = "[NAMESPACE/]NAME,…", value_delimiter = ',', value_parser = name)]
+    pod: Vec<String>,
     /// Only these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST", value_parser = cpus)]
     cpu: Option<CpuList>,
@@ -30,6 +39,9 @@ pub struct ScopeArgs {
     /// Only accesses made by the kernel
     #[arg(short = 'K', long)]
     all_kernel: bool,
+    /// In a container: where the host's /run, /var and /etc are mounted, for names
+    #[arg(long, value_name = "FOLDER")]
+    host_root: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -38,7 +50,7 @@ pub struct SamplingArgs {
     /// Where samples come from; auto counts page faults if there is no hardware source
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = Choice::<SourceArg>::new())]
     source: SourceArg,
-    /// Samples a second on each CPU [default: 4000; every page fault]
+    /// Samples a second for each event on each CPU [default: 4000; every page fault]
     #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "period", value_parser = number(1, u64::from(u32::MAX)))]
     freq: Option<u64>,
     /// Take one sample every N events instead
@@ -66,7 +78,7 @@ enum SourceArg {
 }
 
 impl SamplingArgs {
-    pub fn options(&self, scope: Scope, keys: &[Key]) -> sampler::Options {
+    pub fn options(&self, scope: &ScopeArgs, keys: &[Key]) -> sampler::Options {
         sampler::Options {
             source: match self.source {
                 SourceArg::Auto => None,
@@ -80,20 +92,25 @@ impl SamplingArgs {
             rate: self.freq.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             ldlat: self.ldlat,
             operations: self.operations,
-            scope,
+            scope: scope.scope(),
+            host_root: scope.host_root.clone(),
             keys: keys.into(),
         }
     }
 }
 
 impl ScopeArgs {
-    pub fn scope(&self) -> Scope {
+    fn scope(&self) -> Scope {
         let mode = match (self.all_user, self.all_kernel) {
             (true, _) => Mode::User,
             (_, true) => Mode::Kernel,
             _ => Mode::Both,
         };
-        Scope { pids: self.pid.clone(), command: None, cpus: self.cpu.clone(), mode }
+        let cgroups = (self.cgroup.iter().cloned().map(Selector::Cgroup))
+            .chain(self.container.iter().cloned().map(Selector::Container))
+            .chain(self.pod.iter().cloned().map(Selector::Pod))
+            .collect();
+        Scope { pids: self.pid.concat(), command: None, cgroups, cpus: self.cpu.clone(), mode }
     }
 }
 
@@ -134,6 +151,24 @@ where
         let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
         number.ok_or_else(|| format!("expected a whole number from {least} to {most}"))
     }
+}
+
+/// Under this name clap takes the list as one value.
+type Pids = Vec<u32>;
+
+/// As `pgrep` or `pidof` print them.
+fn pids(text: &str) -> Result<Pids, String> {
+    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+    let pids: Pids = words.map(number(1, u32::MAX)).collect::<Result<_, _>>()?;
+    if pids.is_empty() {
+        Err("the list is empty; is the process running?".into())
+    } else {
+        Ok(pids)
+    }
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim()).filter(|name| !name.is_empty()).map(Into::into).ok_or("expected a name")
 }
 
 fn cpus(text: &str) -> Result<CpuList, String> {

@@ -35,20 +35,22 @@ impl Output {
                 .because(format!("{} is {what}", path.display()))
                 .remedy("Give -o the path of a regular file.")
         };
-        // Only root can put a link in /dev, and the shell's `>(…)` is one.
-        let found = if path.starts_with("/dev/fd") {
-            fs::metadata(path)
-        } else {
-            fs::symlink_metadata(path)
+        let stream = || {
+            Ok(Self::Stream(
+                File::options().append(true).open(path).cannot(writing(path))?,
+                path.into(),
+            ))
         };
-        match found.map(|metadata| metadata.file_type()) {
+        // Descriptors that the shell opened, as with `>(…)`.
+        if path.starts_with("/dev/fd") || path == "/dev/stderr" {
+            return stream();
+        }
+        match fs::symlink_metadata(path).map(|metadata| metadata.file_type()) {
+            _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(refuse("a folder")),
             Ok(kind) if kind.is_symlink() => {
                 Err(refuse("a symbolic link, which memsrc does not follow"))
             }
-            Ok(kind) if kind.is_fifo() || kind.is_char_device() => {
-                let stream = File::options().write(true).open(path).cannot(writing(path))?;
-                Ok(Self::Stream(stream, path.into()))
-            }
+            Ok(kind) if kind.is_fifo() || kind.is_char_device() => stream(),
             Ok(kind) if !kind.is_file() => Err(refuse("not a regular file")),
             _ => {
                 temporary_beside(path).cannot(writing(path))?;
@@ -91,13 +93,14 @@ fn writing(path: &Path) -> String {
     format!("write {}", path.display())
 }
 
-/// With the permissions of the file that it is to replace, if there is one.
+/// No more readable than the file that it is to replace, if there is one.
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
     let mode = fs::symlink_metadata(path).map_or(0o666, |old| old.permissions().mode() & 0o666);
     let mut builder = tempfile::Builder::new();
     builder.prefix(".memsrc-").permissions(Permissions::from_mode(mode));
+    fs::metadata(folder)?;
     // The library's message names the temporary file, which means nothing to the user.
     builder.tempfile_in(folder).map_err(|error| error.kind().into())
 }

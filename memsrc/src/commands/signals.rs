@@ -1,22 +1,37 @@
-//! The signals that end a run as done.
+//! Waiting for any of some signals.
+
+use std::{future::poll_fn, task::Poll};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::error::{Context, Result};
+use crate::{
+    error::{Context, Result},
+    host::Host,
+};
 
-pub struct Signals([Signal; 2]);
+pub struct Signals(Vec<Signal>);
 
 impl Signals {
-    pub fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).cannot("listen for signals");
-        Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
+    /// Those that end a run as done. A hang-up is one, except under `nohup`.
+    pub fn listen(host: &Host) -> Result<Self> {
+        let ends = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        Self::of(if host.ignores_signal(libc::SIGHUP) { &ends[..2] } else { &ends })
+    }
+
+    pub fn of(kinds: &[SignalKind]) -> Result<Self> {
+        kinds
+            .iter()
+            .map(|&kind| signal(kind))
+            .collect::<Result<_, _>>()
+            .map(Self)
+            .cannot("listen for signals")
     }
 
     pub async fn received(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        poll_fn(|context| {
+            let any = self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
+            if any { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 }

@@ -13,12 +13,13 @@ use super::{
     child::Child,
     options::{Choice, SamplingArgs, ScopeArgs, duration, number},
     output::{self, Output},
+    screen,
     signals::Signals,
 };
 use crate::{
-    error::{Kind, Result},
+    error::Result,
     host::Host,
-    profile::{Key, Profile, Report, Sampling, Scope, Sort, Source},
+    profile::{Key, Profile, Report, Sort},
     sampler::{Limits, Sampler},
     views::{self, Format},
 };
@@ -28,12 +29,15 @@ const TABLE_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How long to sample: 10, 500ms, 5m [default: 5 s, or until the command exits]
+    /// How long to sample: 10, 500ms, 5m [default: the live screen on a terminal, else 5 s or until the command exits]
     #[arg(short, long, value_parser = duration)]
     duration: Option<Duration>,
     /// Run this command, and sample only it and its descendants
-    #[arg(last = true, conflicts_with = "pid")]
+    #[arg(trailing_var_arg = true, conflicts_with = "pid")]
     command: Vec<OsString>,
+    /// Sample the whole machine while the command runs
+    #[arg(short = 'a', long)]
+    all_cpus: bool,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -45,8 +49,8 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "View")]
 struct ViewArgs {
-    /// What a row is
-    #[arg(long, value_name = "KEY,…", default_value = "pid", value_delimiter = ',', ignore_case = true, value_parser = Choice::<Key>::new())]
+    /// What a row is [default: pid; on the live screen, pod or container if there are any]
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',', ignore_case = true, value_parser = Choice::<Key>::new())]
     by: Vec<Key>,
     /// What ranks the rows
     #[arg(long, default_value = "wait", ignore_case = true, value_parser = Choice::<Sort>::new())]
@@ -89,21 +93,39 @@ impl ViewArgs {
 }
 
 pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
-    let (keys, format) = (args.view.keys(), args.view.format());
+    let view = &args.view;
+    let asks_for_report = args.duration.is_some()
+        || !args.command.is_empty()
+        || view.format.is_some()
+        || view.output.is_some();
+    if !asks_for_report && screen::is_possible() {
+        let options = args.sampling.options(&args.scope, &view.keys());
+        return screen::run(host, options, view.sort, view.limit.filter(|&rows| rows > 0)).await;
+    }
+    report(host, args).await
+}
+
+async fn report(host: &Host, args: Args) -> Result<ExitCode> {
+    let format = args.view.format();
+    let keys = if args.view.by.is_empty() { vec![Key::Pid] } else { args.view.keys() };
     let output = Output::to(args.view.output.as_deref())?;
-    let mut signals = Signals::listen()?;
+    let mut signals = Signals::listen(host)?;
     let limits = Limits::now();
-    let command = args.command.first().map(|program| program.to_string_lossy().into_owned());
-    let scope = Scope { command, ..args.scope.scope() };
-    let mut sampler = Sampler::start(host, &args.sampling.options(scope, &keys))?;
-    check_sort(args.view.sort, sampler.sampling())?;
+    let mut options = args.sampling.options(&args.scope, &keys);
+    options.scope.command = args
+        .command
+        .first()
+        .filter(|_| !args.all_cpus)
+        .map(|program| program.to_string_lossy().into_owned());
+    let mut sampler = Sampler::start(host, &options)?;
+    args.view.sort.check(sampler.sampling())?;
 
     let divert_output = format != Format::Table && matches!(output, Output::Stdout);
     let spawn = |(program, args)| Child::spawn(program, args, limits, divert_output);
     let mut child = args.command.split_first().map(spawn).transpose()?;
     let duration = args.duration.or(child.is_none().then_some(DEFAULT_DURATION));
     if let (Some(duration), true) = (duration, io::stderr().is_terminal()) {
-        let sampling = views::describe_sampling(sampler.sampling());
+        let sampling = views::summary::sampling(sampler.sampling());
         output::tell(&format!(
             "{sampling}, for {}; Ctrl-C ends it sooner.",
             humantime::format_duration(duration)
@@ -113,9 +135,9 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     let mut profile = Profile::default();
     let ending = sample(&mut sampler, &mut profile, duration, &mut signals, child.as_mut()).await;
     let reported = sampler.stop(&mut profile).and_then(|run| {
-        let report = Report::new(run, profile, &keys, args.view.sort, args.view.limit());
+        let report = Report::new(run, &profile, &keys, args.view.sort, args.view.limit());
         if format != Format::Table || !matches!(output, Output::Stdout) {
-            for caveat in views::caveats(&report) {
+            for caveat in views::summary::caveats(&report) {
                 output::tell(&caveat);
             }
         }
@@ -153,19 +175,4 @@ async fn sample(
             worked = sampler.work(profile) => worked?,
         }
     }
-}
-
-fn check_sort(sort: Sort, sampling: &Sampling) -> Result<()> {
-    let missing = match sort {
-        Sort::Latency | Sort::P99 if sampling.main_op() != memsrc_common::Op::Load => {
-            "load latency"
-        }
-        Sort::Hitm if !sampling.reported.hitm => "HITM",
-        _ => return Ok(()),
-    };
-    let source =
-        if sampling.source == Source::Faults { "page faults have" } else { "these samples have" };
-    Err(Kind::Unsupported
-        .because(format!("{source} no {missing} to sort by"))
-        .remedy("Leave out --sort."))
 }

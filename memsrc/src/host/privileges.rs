@@ -15,9 +15,18 @@ pub enum Capability {
 impl Host {
     /// Whether this process has `capability`, or `CAP_SYS_ADMIN`, which covers the others.
     pub fn grants(&self, capability: Capability) -> bool {
-        let effective = self.field("proc/self/status", "CapEff");
-        let bits = effective.and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
-        bits & (1 << capability as u32 | 1 << Capability::SysAdmin as u32) != 0
+        self.status_bits("CapEff") & (1 << capability as u32 | 1 << Capability::SysAdmin as u32)
+            != 0
+    }
+
+    pub fn ignores_signal(&self, signal: i32) -> bool {
+        self.status_bits("SigIgn") >> (signal - 1) & 1 == 1
+    }
+
+    fn status_bits(&self, name: &str) -> u64 {
+        self.field("proc/self/status", name)
+            .and_then(|hex| u64::from_str_radix(&hex, 16).ok())
+            .unwrap_or(0)
     }
 
     pub fn paranoia(&self) -> Option<i32> {

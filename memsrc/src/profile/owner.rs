@@ -1,8 +1,10 @@
 //! Who a sample belongs to.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, rc::Rc};
 
 use memsrc_common::tables::RawName;
+
+use super::{Cgroup, Container, Names, Pod};
 
 /// What rows can be grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
@@ -14,6 +16,12 @@ pub enum Key {
     Tid,
     /// Name of the thread
     Comm,
+    /// Path in the cgroup v2 tree
+    Cgroup,
+    /// Container or systemd unit
+    Container,
+    /// Kubernetes pod
+    Pod,
     /// CPU that ran it
     Cpu,
     /// NUMA node of that CPU
@@ -21,6 +29,14 @@ pub enum Key {
 }
 
 impl Key {
+    pub fn needs_cgroups(self) -> bool {
+        matches!(self, Self::Cgroup | Self::Container | Self::Pod)
+    }
+
+    pub fn needs_pids(self) -> bool {
+        matches!(self, Self::Pid | Self::Tid)
+    }
+
     /// Whether rows under these keys go by the name of the thread and not of its process.
     pub fn names_threads(keys: &[Self]) -> bool {
         keys.contains(&Self::Tid) || keys.contains(&Self::Comm)
@@ -69,6 +85,10 @@ pub struct Owner {
     pub process: Option<Process>,
     pub tid: Option<u32>,
     pub thread_name: Option<Name>,
+    pub cgroup: Option<Rc<Cgroup>>,
+    /// Taken from the cgroup when rows are grouped, like `pod`.
+    pub container: Option<Rc<Container>>,
+    pub pod: Option<Rc<Pod>>,
     pub cpu: Option<u32>,
     pub node: Option<u32>,
 }
@@ -82,7 +102,14 @@ impl Owner {
     /// Only what `keys` ask for.
     pub fn under(&self, keys: &[Key]) -> Self {
         let keep = |key| keys.contains(&key);
+        // A container's name says little without its pod's.
+        let names = self.cgroup.as_ref().filter(|_| keep(Key::Container) || keep(Key::Pod));
+        let Names { container, pod } =
+            names.map(|cgroup| cgroup.names.borrow().clone()).unwrap_or_default();
         Self {
+            cgroup: self.cgroup.as_ref().filter(|_| keep(Key::Cgroup)).cloned(),
+            container: container.filter(|_| keep(Key::Container)),
+            pod,
             process: self.process.filter(|_| keep(Key::Pid) || keep(Key::Tid)),
             tid: self.tid.filter(|_| keep(Key::Tid)),
             thread_name: self.thread_name.filter(|_| Key::names_threads(keys)),

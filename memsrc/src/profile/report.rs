@@ -1,16 +1,18 @@
 //! A profile made ready to show: grouped, ranked and cut to length.
 
-use memsrc_common::Op;
-use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
-use super::{Key, Owner, Place, Profile, Run, Tally};
+use memsrc_common::Op;
+
+use super::{Key, Owner, Place, Profile, Run, Sampling, Tally};
+use crate::error::{Kind, Result};
 
 /// What ranks the rows, largest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Sort {
     /// Time spent waiting for loads; accesses where there is no latency
     Wait,
-    /// Estimated number of accesses
+    /// Estimated number of loads; of stores with -t store
     Accesses,
     /// Number of samples
     Samples,
@@ -27,11 +29,23 @@ pub enum Sort {
 }
 
 impl Sort {
+    /// Refuses a figure that the samples do not have.
+    pub fn check(self, sampling: &Sampling) -> Result<()> {
+        let missing = match self {
+            Self::Latency | Self::P99 if sampling.main_op() != Op::Load => "load latency",
+            Self::Hitm if !sampling.reported.hitm => "HITM",
+            _ => return Ok(()),
+        };
+        Err(Kind::Unsupported
+            .because(format!("these samples have no {missing} to sort by"))
+            .remedy("Leave out --sort."))
+    }
+
     /// The figure to rank by, then those that break ties.
     fn rank(self, tally: &Tally, op: Op) -> [f64; 3] {
         let figure = match self {
             Self::Wait => tally.wait() as f64,
-            Self::Accesses => tally.accesses() as f64,
+            Self::Accesses => tally.accesses(op) as f64,
             Self::Samples => tally.samples() as f64,
             Self::Latency => tally.waiting_latency().mean().unwrap_or_default(),
             Self::P99 => tally.waiting_latency().p99().unwrap_or_default() as f64,
@@ -39,7 +53,7 @@ impl Sort {
             Self::Dram => tally.accesses_at(op, Place::Dram.holds()) as f64,
             Self::Remote => tally.accesses_at(op, Place::Remote.holds()) as f64,
         };
-        [figure, tally.wait() as f64, tally.accesses() as f64]
+        [figure, tally.wait() as f64, tally.accesses(op) as f64]
     }
 }
 
@@ -47,7 +61,7 @@ impl Sort {
 pub struct Row {
     /// `None` for the last row, which holds what did not fit the kernel's tables or the limit.
     pub owner: Option<Owner>,
-    pub tally: Tally,
+    pub tally: Rc<Tally>,
 }
 
 #[derive(Debug)]
@@ -65,15 +79,29 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(run: Run, profile: Profile, by: &[Key], sort: Sort, limit: Option<usize>) -> Self {
+    pub fn new(run: Run, profile: &Profile, by: &[Key], sort: Sort, limit: Option<usize>) -> Self {
+        let mut groups = Profile { overflow: profile.overflow.clone(), ..Profile::default() };
+        for (owner, tally) in &profile.owners {
+            groups.add(owner.under(by), tally);
+        }
+        Self::of_groups(run, groups, by, sort, limit)
+    }
+
+    /// From a profile whose owners have only the parts that `by` names.
+    pub fn of_groups(
+        run: Run,
+        profile: Profile,
+        by: &[Key],
+        sort: Sort,
+        limit: Option<usize>,
+    ) -> Self {
         let mut total = profile.overflow.clone();
-        let mut groups = FxHashMap::<Owner, Tally>::default();
-        for (owner, tally) in profile.owners {
-            total.merge(&tally);
-            groups.entry(owner.under(by)).and_modify(|sum| sum.merge(&tally)).or_insert(tally);
+        for tally in profile.owners.values() {
+            total.merge(tally);
         }
         let op = run.sampling.main_op();
-        let mut ranked: Vec<_> = groups
+        let mut ranked: Vec<_> = profile
+            .owners
             .into_iter()
             .map(|(owner, tally)| (sort.rank(&tally, op), owner, tally))
             .collect();
@@ -87,7 +115,7 @@ impl Report {
             other.merge(tally);
         }
         let rows = ranked.into_iter().map(|(_, owner, tally)| Row { owner: Some(owner), tally });
-        let other = (!other.is_empty()).then_some(Row { owner: None, tally: other });
+        let other = (!other.is_empty()).then_some(Row { owner: None, tally: other.into() });
         let rows = rows.chain(other).collect();
         Self { run, by: by.into(), sort, rows, total, cut: cut.len(), overflowed }
     }

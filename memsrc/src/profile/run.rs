@@ -55,6 +55,11 @@ pub enum Operations {
 }
 
 impl Operations {
+    /// What is reported of the main operation.
+    pub fn choose(self, of_loads: Reported, of_stores: Reported) -> Reported {
+        if self == Self::Store { of_stores } else { of_loads }
+    }
+
     pub fn include(self, op: Op) -> bool {
         match self {
             Self::Load => op == Op::Load,
@@ -92,12 +97,18 @@ pub struct Sampling {
     /// Loads of at most this many cycles are not sampled.
     pub ldlat: Option<u16>,
     pub operations: Operations,
+    /// Of the main operation.
     pub reported: Reported,
+    pub of_stores: Reported,
 }
 
 impl Sampling {
     /// The lowest threshold that PEBS has, which lets every load through.
     pub const MIN_LDLAT: u16 = 3;
+
+    pub fn reported_of(&self, op: Op) -> Reported {
+        if op == Op::Store { self.of_stores } else { self.reported }
+    }
 
     /// Whether every event is counted, so that nothing is an estimate.
     pub fn is_exact(&self) -> bool {
@@ -114,12 +125,23 @@ impl Sampling {
     }
 }
 
+/// A cgroup with its descendants, as the user named it.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Selector {
+    Cgroup(String),
+    Container(String),
+    Pod(String),
+}
+
 /// Whose samples count. Every part that is set must hold.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub pids: Vec<u32>,
     /// The program that memsrc starts, which counts with its descendants.
     pub command: Option<String>,
+    /// Being under any one of them is enough.
+    pub cgroups: Vec<Selector>,
     pub cpus: Option<CpuList>,
     pub mode: Mode,
 }

@@ -141,8 +141,9 @@ impl Tally {
         self.sum(|counts| counts.samples)
     }
 
-    pub fn accesses(&self) -> u64 {
-        self.sum(|counts| counts.accesses)
+    /// Of one operation: Intel counts all stores but only some loads, so the two do not add up.
+    pub fn accesses(&self, op: Op) -> u64 {
+        self.accesses_at(op, |_| true)
     }
 
     pub fn wait(&self) -> u128 {
@@ -169,7 +170,7 @@ impl Tally {
 
     /// Those accesses as a share of all of `op`, if there are any.
     pub fn share_at(&self, op: Op, keep: impl Fn(Level) -> bool) -> Option<f64> {
-        let all = self.accesses_at(op, |_| true);
+        let all = self.accesses(op);
         (all > 0).then(|| self.accesses_at(op, keep) as f64 / all as f64)
     }
 }
@@ -178,6 +179,7 @@ impl Tally {
 /// tens of thousands of them.
 fn entry<K: Ord + Copy, V: Default>(list: &mut Vec<(K, V)>, key: K) -> &mut V {
     let index = list.binary_search_by_key(&key, |(key, _)| *key).unwrap_or_else(|index| {
+        list.reserve_exact(1);
         list.insert(index, (key, V::default()));
         index
     });

@@ -20,7 +20,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn probe(host: &Host, source: Source) -> Result<Self> {
+    pub fn probe(host: &Host, source: Source, cgroups: bool) -> Result<Self> {
         let file =
             std::fs::read(host.path("sys/kernel/btf/vmlinux")).cannot("read the kernel's BTF")?;
         let btf = Btf::parse(&file).cannot("read the kernel's BTF")?;
@@ -33,7 +33,7 @@ impl Kernel {
         let task = Members::of(&btf, "task_struct");
         let sample_flags = sample.offset("sample_flags").ok();
         let cast_to_kernel_context = btf.function("bpf_cast_to_kern_ctx");
-        let layout = Layout {
+        let mut layout = Layout {
             context_data: context.offset("data")?,
             context_regs: context.offset("regs")?,
             regs_ip: if source == Source::Ibs {
@@ -55,6 +55,17 @@ impl Kernel {
             typed_task: btf.function("bpf_get_current_task_btf").is_some().into(),
             ..Layout::default()
         };
+        if cgroups {
+            let (cgroup, node) = (Members::of(&btf, "cgroup"), Members::of(&btf, "kernfs_node"));
+            layout.cgroup_root = cgroup.offset("root")?;
+            layout.cgroup_root_hierarchy_id =
+                Members::of(&btf, "cgroup_root").offset("hierarchy_id")?;
+            layout.cgroup_state_parent =
+                Members::of(&btf, "cgroup_subsys_state").offset("parent")?;
+            layout.cgroup_kn = cgroup.offset("kn")?;
+            layout.kernfs_node_id = node.offset("id")?;
+            layout.kernfs_node_name = node.offset("name")?;
+        }
         Ok(Self { layout, cast_to_kernel_context })
     }
 
@@ -89,7 +100,7 @@ impl<'a> Members<'a> {
         self.structure.and_then(|structure| structure.offset(member)).ok_or_else(|| {
             Kind::Unsupported
                 .because(format!("this kernel has no {}.{member}", self.name))
-                .remedy("It needs CONFIG_PERF_EVENTS and CONFIG_BPF_EVENTS, or a newer memsrc.")
+                .remedy("It needs CONFIG_BPF_EVENTS and CONFIG_CGROUPS, or a newer memsrc.")
         })
     }
 }

@@ -7,27 +7,30 @@ mod layout;
 mod limits;
 mod program;
 mod tables;
+mod watch;
 
-use std::time::Duration;
+use std::{future::pending, path::PathBuf, time::Duration};
 
 use cpus::Cpus;
 use hotplug::Hotplug;
 pub use limits::Limits;
 use program::Loaded;
 use tokio::time::{Instant, sleep_until};
+use watch::Watch;
 
 use crate::{
     diagnosis,
     error::{Error, Kind, Result},
     host::{CpuList, Host},
+    names::Cgroups,
     pmu::{Plan, Pmu, Request},
     profile::{Key, Operations, Profile, Rate, Run, Sampling, Scope, Source},
 };
 
 /// The time between drains when the tables are full, and when they are nearly empty.
-const DRAIN_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+const DRAIN_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 /// Drains are timed to find the tables about this full.
-const TARGET_FILL: f64 = 0.25;
+const TARGET_FILL: f64 = 0.4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -38,9 +41,15 @@ pub struct Options {
     pub operations: Operations,
     pub scope: Scope,
     pub keys: Vec<Key>,
+    /// Where the host's files are, unless that is `/`.
+    pub host_root: Option<PathBuf>,
 }
 
 impl Options {
+    fn needs_cgroups(&self) -> bool {
+        self.keys.iter().any(|key| key.needs_cgroups()) || !self.scope.cgroups.is_empty()
+    }
+
     fn request(&self) -> Request {
         Request {
             rate: self.rate,
@@ -58,7 +67,7 @@ impl Options {
 
     /// Refuses what would sample nothing, or the wrong thing.
     fn check(&self, host: &Host) -> Result<()> {
-        let by_id = self.keys.iter().any(|key| matches!(key, Key::Pid | Key::Tid));
+        let by_id = self.keys.iter().any(|key| key.needs_pids());
         if (by_id || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
             return Err(diagnosis::foreign_pid_namespace());
         }
@@ -102,6 +111,7 @@ pub struct Sampler {
     cpus: Cpus,
     program: Loaded,
     hotplug: Hotplug,
+    watch: Option<Watch>,
     started: Instant,
     drained: Instant,
     drain_interval: Duration,
@@ -117,9 +127,18 @@ impl Sampler {
         match Self::start_hardware(host, options) {
             Err(reason) if reason.kind == Kind::Unsupported => {
                 // Options that faults cannot honour make the lack of hardware the error.
-                if Plan::new(host, Source::Faults, &options.request(), &CpuList::default()).is_err()
+                if let Err(refusal) =
+                    Plan::new(host, Source::Faults, &options.request(), &CpuList::default())
                 {
-                    return Err(reason);
+                    if Pmu::all(host).iter().any(|pmu| pmu.source().is_some()) {
+                        return Err(reason);
+                    }
+                    let remedy = refusal.remedy.unwrap_or_default();
+                    return Err(Error {
+                        cause: format!("{reason}, and {}", refusal.cause),
+                        remedy: Some(remedy),
+                        ..refusal
+                    });
                 }
                 let sampler = Self::start_source(host, Source::Faults, options)?;
                 Ok(Self { fallback: Some(reason), ..sampler })
@@ -143,6 +162,11 @@ impl Sampler {
         limits::raise();
         let hotplug = Hotplug::listen();
         let mut program = Loaded::new(host, &plan, options)?;
+        let root = options.host_root.clone().unwrap_or_else(|| host.path(""));
+        let watch = options
+            .needs_cgroups()
+            .then(|| Watch::start(host, &root, &options.scope.cgroups, &mut program));
+        let watch = watch.transpose()?;
         let cpus = Cpus::open(host, &plan, &online, &mut program)?;
         let started = Instant::now();
         for group in &plan.groups {
@@ -162,9 +186,10 @@ impl Sampler {
             cpus,
             program,
             hotplug,
+            watch,
             started,
             drained: started,
-            drain_interval: DRAIN_INTERVALS.1 / 4,
+            drain_interval: DRAIN_INTERVALS.1 / 8,
         })
     }
 
@@ -172,11 +197,23 @@ impl Sampler {
         &self.sampling
     }
 
-    /// Waits for the next thing to do and does it: a drain into `profile`, or a CPU that came or
-    /// went. Call it in a loop. Cancelling it loses nothing.
+    /// The machine's cgroups, if a key or the scope needs them.
+    pub fn cgroups(&self) -> Option<&Cgroups> {
+        self.watch.as_ref().map(|watch| &watch.cgroups)
+    }
+
+    /// Waits for the next thing to do and does it: a drain into `profile`, or a CPU or cgroup that
+    /// came or went. Call it in a loop. Cancelling it loses nothing.
     pub async fn work(&mut self, profile: &mut Profile) -> Result<()> {
+        let cgroups_changed = async {
+            match &self.watch {
+                Some(watch) => watch.changed().await,
+                None => pending().await,
+            }
+        };
         tokio::select! {
             () = sleep_until(self.drained + self.drain_interval) => self.drain(profile),
+            changed = cgroups_changed => changed.and_then(|()| self.watch.as_mut().map_or(Ok(()), Watch::update)),
             changed = self.hotplug.changed() => {
                 changed?;
                 // An event that died since the last reading shows it only on the one after.
@@ -190,13 +227,28 @@ impl Sampler {
     /// Moves what the kernel has counted into `profile`.
     pub fn drain(&mut self, profile: &mut Profile) -> Result<()> {
         self.follow_cpus()?;
-        let fill = self.program.drain(profile)?;
+        let fill = self.empty_tables(profile)?;
         let now = Instant::now();
         let (shortest, longest) = DRAIN_INTERVALS;
         let scaled = (now - self.drained).mul_f64(TARGET_FILL / fill.max(0.01));
         self.drain_interval = scaled.clamp(shortest, longest);
         self.drained = now;
         Ok(())
+    }
+
+    /// Returns how full they were.
+    fn empty_tables(&mut self, profile: &mut Profile) -> Result<f64> {
+        let drained = self.program.drain()?;
+        let fill = drained.fill();
+        // Only now, so that every cgroup that has samples is known.
+        if let Some(watch) = &mut self.watch {
+            watch.update()?;
+        }
+        drained.add_to(profile, self.cgroups());
+        if let Some(watch) = &mut self.watch {
+            watch.cgroups.drained();
+        }
+        Ok(fill)
     }
 
     /// Reads every event, and opens events on the CPUs that have none alive.
@@ -217,7 +269,7 @@ impl Sampler {
         self.cpus.disable()?;
         self.drained = Instant::now();
         self.cpus.read()?;
-        self.program.drain(profile)?;
+        self.empty_tables(profile)?;
         self.run()
     }
 
@@ -231,7 +283,12 @@ impl Sampler {
             not_memory: counts.not_memory,
             lost: self.cpus.lost(counts.runs),
             fallback: self.fallback.clone(),
-            notes: self.cpus.notes(),
+            notes: self
+                .cpus
+                .notes()
+                .into_iter()
+                .chain(self.watch.iter().flat_map(Watch::notes))
+                .collect(),
         })
     }
 }

@@ -21,18 +21,20 @@ use super::{
     Options,
     layout::Kernel,
     limits,
-    tables::{Tables, Window},
+    tables::{Drained, Tables, Window},
 };
 use crate::{
     diagnosis,
     error::{Context, Kind, Result},
     host::{Host, MemoryBlocks},
     pmu::{Plan, Program},
-    profile::{Key, Mode, Profile, Rate, Source},
+    profile::{Key, Mode, Rate, Source},
 };
 
 /// Built by `cargo xtask build-ebpf` and committed, so that installing needs only stable Rust.
 const OBJECT: &[u8] = include_bytes!("memsrc.bpf.o");
+/// Room for 1,800 cgroups that come or go before the loader wakes up.
+const CGROUP_RING_BYTES: u32 = 1 << 19;
 
 pub struct Loaded {
     ebpf: Ebpf,
@@ -43,7 +45,7 @@ pub struct Loaded {
 impl Loaded {
     pub fn new(host: &Host, plan: &Plan, options: &Options) -> Result<Self> {
         let source = plan.sampling.source;
-        let kernel = Kernel::probe(host, source)?;
+        let kernel = Kernel::probe(host, source, options.needs_cgroups())?;
         let blocks =
             (source == Source::Faults && host.node_count() > 1).then(|| host.memory_blocks());
         let config =
@@ -64,6 +66,10 @@ impl Loaded {
                 "BLOCK_NODES",
                 block_count.try_into().cannot("list the memory blocks")?,
             )
+            .map_max_entries(
+                "CGROUP_CHANGES",
+                if options.needs_cgroups() { CGROUP_RING_BYTES } else { 1 },
+            )
             .load(&object)
             .refused(host, "create the maps")?;
         let logger = EbpfLogger::init(&mut ebpf).refused(host, "open the program's log")?;
@@ -81,7 +87,18 @@ impl Loaded {
         if config.scope.command.on() {
             loaded.hook(host, "memsrc_exec", "sched_process_exec")?;
         }
+        if options.needs_cgroups() {
+            loaded.hook(host, "memsrc_mkdir", "cgroup_mkdir")?;
+            loaded.hook(host, "memsrc_rmdir", "cgroup_rmdir")?;
+        }
         Ok(loaded)
+    }
+
+    /// Hands a map over. It must be kept for as long as programs may be loaded.
+    pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M> {
+        let map =
+            self.ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() });
+        map.and_then(M::try_from).cannot(format_args!("open the map {name}"))
     }
 
     fn fill_blocks(&mut self, blocks: &MemoryBlocks) -> Result<(), MapError> {
@@ -127,11 +144,10 @@ impl Loaded {
         Ok(program.fd().cannot("use the kernel program")?.as_fd())
     }
 
-    /// Moves the tables' contents into `profile`, and returns how full they were, from 0 to 1.
-    pub fn drain(&mut self, profile: &mut Profile) -> Result<f64> {
-        let fill = self.tables.drain(profile).cannot("drain the kernel's tables")?;
+    /// Takes out all that has been counted.
+    pub fn drain(&mut self) -> Result<Drained> {
         self.logger.flush();
-        Ok(fill)
+        self.tables.drain().cannot("drain the kernel's tables")
     }
 
     pub fn cpu_counts(&self) -> Result<CpuCounts> {
@@ -164,7 +180,8 @@ fn settings(
         loader: if command { loader(host)? } else { config::Loader::default() },
         block_shift: blocks.map_or(0, |blocks| blocks.shift),
         keys: config::Keys {
-            process: (by(Key::Pid) || by(Key::Tid)).into(),
+            process: options.keys.iter().any(|key| key.needs_pids()).into(),
+            cgroup: options.keys.iter().any(|key| key.needs_cgroups()).into(),
             detailed: [Key::Tid, Key::Comm, Key::Cpu, Key::Node].into_iter().any(by).into(),
             tid: by(Key::Tid).into(),
             thread_name: Key::names_threads(&options.keys).into(),
@@ -172,7 +189,8 @@ fn settings(
             node: by(Key::Node).into(),
         },
         scope: config::Scope {
-            any: (pids || unfiltered).into(),
+            any: (pids || unfiltered || !scope.cgroups.is_empty()).into(),
+            cgroups: (!scope.cgroups.is_empty()).into(),
             pids: pids.into(),
             command: command.into(),
             drop_kernel: (unfiltered && scope.mode == Mode::User).into(),

@@ -19,7 +19,10 @@ use memsrc_common::{
 };
 
 use super::grace::Grace;
-use crate::profile::{Name, Operations, Owner, Process, Profile};
+use crate::{
+    names::Cgroups,
+    profile::{Name, Operations, Owner, Process, Profile},
+};
 
 pub struct Tables {
     rows: Table<Row, ROWS>,
@@ -48,35 +51,54 @@ impl Tables {
         })
     }
 
-    /// Returns how full the fuller table was, from 0 to 1.
-    pub fn drain(&mut self, profile: &mut Profile) -> Result<f64, MapError> {
+    pub fn drain(&mut self) -> Result<Drained, MapError> {
         let idle = self.generation;
         self.generation = (idle + 1) % GENERATIONS;
         self.filling.set(0, u32::from(self.generation == 1), 0)?;
         self.grace.wait()?;
 
-        let rows = self.rows.empty(idle)?;
-        let mut cells = self.cells.empty(idle)?;
-        let fill =
-            f64::max(rows.len() as f64 / ROWS as f64, cells.len() as f64 / HASHED_CELLS as f64);
+        let (rows, cells) = (self.rows.empty(idle)?, self.cells.empty(idle)?);
+        Ok(Drained { rows, cells, keys: self.keys, operations: self.operations })
+    }
+}
+
+/// The contents of one generation, each row and cell with its slot.
+pub struct Drained {
+    rows: Vec<(usize, Row)>,
+    cells: Vec<(usize, Cell)>,
+    keys: Keys,
+    operations: Operations,
+}
+
+impl Drained {
+    /// How full the fuller table was, from 0 to 1.
+    pub fn fill(&self) -> f64 {
+        f64::max(
+            self.rows.len() as f64 / ROWS as f64,
+            self.cells.len() as f64 / HASHED_CELLS as f64,
+        )
+    }
+
+    pub fn add_to(self, profile: &mut Profile, cgroups: Option<&Cgroups>) {
         // In the order of their rows, so that each owner is looked up once.
-        cells.sort_unstable_by_key(|(_, cell)| cell.tag.0);
-        let mut wanted = (cells.iter())
-            .filter_map(|(_, cell)| Some((cell.tag.parts()?, &cell.counters)))
+        let mut order: Vec<_> =
+            self.cells.iter().map(|(_, cell)| (cell.tag, &cell.counters)).collect();
+        order.sort_unstable_by_key(|(tag, _)| tag.0);
+        let mut wanted = (order.into_iter())
+            .filter_map(|(tag, counters)| Some((tag.parts()?, counters)))
             .filter(|((_, class), _)| self.operations.include(class.op))
             .peekable();
+        let mut rows = self.rows.iter();
+        profile.owners.reserve(self.rows.len().saturating_sub(profile.owners.len()));
         while let Some(&((slot, _), _)) = wanted.peek() {
-            let tally = match rows.binary_search_by_key(&slot, |(slot, _)| *slot) {
-                Ok(index) => {
-                    profile.owners.entry(owner(&rows[index].1.key, self.keys)).or_default()
-                }
-                Err(_) => &mut profile.overflow,
+            let tally = match rows.find(|(row, _)| *row == slot) {
+                Some((_, row)) => profile.tally_mut(owner(&row.key, self.keys, cgroups)),
+                None => &mut profile.overflow,
             };
             while let Some(((_, class), counters)) = wanted.next_if(|((row, _), _)| *row == slot) {
                 tally.add(class, counters);
             }
         }
-        Ok(fill)
     }
 }
 
@@ -95,9 +117,12 @@ impl<T: Pod, const SLOTS: usize> Table<T, SLOTS> {
     /// Frees the claimed slots of an idle generation, and returns their numbers and contents.
     fn empty(&self, generation: usize) -> Result<Vec<(usize, T)>, MapError> {
         // Mapped only for now, since all of a mapped map counts as this process's memory.
-        let mut slots = Window::<T>::map(&self.slots, generation * SLOTS, SLOTS)?;
         let mut claims = Window::<Claim>::map(&self.claims, generation * SLOTS, SLOTS)?;
-        let claimed = claims.iter_mut().enumerate().filter(|(_, claim)| **claim != 0);
+        let Some(first) = claims.iter().position(|claim| *claim != 0) else {
+            return Ok(Vec::new());
+        };
+        let mut slots = Window::<T>::map(&self.slots, generation * SLOTS, SLOTS)?;
+        let claimed = claims.iter_mut().enumerate().skip(first).filter(|(_, claim)| **claim != 0);
         let release = |(slot, claim): (usize, &mut Claim)| {
             *claim = 0;
             (slot, std::mem::replace(&mut slots[slot], T::zeroed()))
@@ -106,7 +131,7 @@ impl<T: Pod, const SLOTS: usize> Table<T, SLOTS> {
     }
 }
 
-fn owner(key: &RowKey, keys: Keys) -> Owner {
+fn owner(key: &RowKey, keys: Keys, cgroups: Option<&Cgroups>) -> Owner {
     let when = |switch: Switch, value| switch.on().then_some(value);
     // Each CPU has an idle task of its own, all with PID 0 and named after the CPU.
     let process = match key.pid {
@@ -119,6 +144,8 @@ fn owner(key: &RowKey, keys: Keys) -> Owner {
         thread_name: keys.thread_name.on().then(|| key.thread_name.into()),
         cpu: when(keys.cpu, key.cpu),
         node: when(keys.node, key.node),
+        cgroup: cgroups.filter(|_| keys.cgroup.on()).map(|cgroups| cgroups.get(key.cgroup)),
+        ..Owner::default()
     }
 }
 
@@ -132,7 +159,8 @@ impl<T: Pod> Window<T> {
     pub fn map(map: &Map, first: usize, count: usize) -> Result<Self, MapError> {
         let Map::Array(map) = map else { return Err(MapError::ElementNotFound) };
         let mut options = MmapOptions::new();
-        options.offset((first * size_of::<T>()) as u64).len(count * size_of::<T>());
+        // Populated, or memsrc would show up in its own count of page faults.
+        options.populate().offset((first * size_of::<T>()) as u64).len(count * size_of::<T>());
         // SAFETY: the map cannot shrink, and the caller keeps the program away from these entries.
         let bytes = unsafe { options.map_mut(map.fd().as_fd().as_raw_fd())? };
         Ok(Self { bytes, entry: PhantomData })

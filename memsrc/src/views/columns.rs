@@ -7,7 +7,7 @@ use super::{
     number::{self, NOT_AVAILABLE},
     text::harmless,
 };
-use crate::profile::{Key, Owner, Place, Report, Row, Sort, Source, Tally};
+use crate::profile::{Key, Owner, Place, Report, Row, Sampling, Sort, Source, Tally};
 
 /// With fewer samples than this, a share is off by more than ten points one time in twenty.
 pub const TRUSTED_SAMPLES: u64 = 100;
@@ -18,6 +18,12 @@ pub enum Column {
     Pid,
     Tid,
     Name,
+    Cgroup,
+    /// With its pod's name, unless that has a column.
+    Container {
+        with_pod: bool,
+    },
+    Pod,
     Cpu,
     Node,
     WaitShare,
@@ -42,6 +48,9 @@ impl Column {
                 Key::Pid => Some(Self::Pid),
                 Key::Tid => Some(Self::Tid),
                 Key::Comm => None,
+                Key::Cgroup => Some(Self::Cgroup),
+                Key::Container => Some(Self::Container { with_pod: !by.contains(&Key::Pod) }),
+                Key::Pod => Some(Self::Pod),
                 Key::Cpu => Some(Self::Cpu),
                 Key::Node => Some(Self::Node),
             };
@@ -82,12 +91,16 @@ impl Column {
             Self::Tid => "TID",
             Self::Name if Key::names_threads(&report.by) => "THREAD",
             Self::Name => "COMMAND",
+            Self::Cgroup => "CGROUP",
+            Self::Container { .. } => "CONTAINER",
+            Self::Pod => "POD",
             Self::Cpu => "CPU",
             Self::Node => "NODE",
             Self::WaitShare => "WAIT%",
             Self::AccessShare => "SHARE%",
             Self::Accesses => "FAULTS",
             Self::Bar if report.run.sampling.main_op() == Op::Store => "STORES TO",
+            Self::Bar if report.run.sampling.main_op() == Op::Fault => "PAGES FROM",
             Self::Bar => "LOADS FROM",
             Self::Share(place) => match place {
                 Place::L1 => "L1%",
@@ -114,7 +127,7 @@ impl Column {
 
     fn content(self) -> Content {
         match self {
-            Self::Name => Content::Name,
+            Self::Name | Self::Cgroup | Self::Container { .. } | Self::Pod => Content::Name,
             Self::Bar => Content::Text,
             _ => Content::Figure,
         }
@@ -137,7 +150,33 @@ impl Column {
         match self {
             Self::Pid => owner.process.map(|process| process.pid.to_string()),
             Self::Tid => owner.tid.map(|tid| tid.to_string()),
-            Self::Name => owner.name().map(|name| harmless(&name.text()).into_owned()),
+            // The live screen lets go of processes that have long been idle.
+            Self::Name => Some(
+                owner
+                    .name()
+                    .map_or_else(|| "(earlier)".into(), |name| harmless(&name.text()).into_owned()),
+            ),
+            Self::Cgroup => owner.cgroup.as_ref().map(|cgroup| match &cgroup.path {
+                Some(path) => harmless(path).into_owned(),
+                None => format!("(cgroup {})", cgroup.id),
+            }),
+            Self::Container { with_pod } => {
+                let name =
+                    owner.container.as_ref().map_or("(no container)", |container| container.name());
+                let pod = owner.pod.as_ref().filter(|_| with_pod);
+                Some(
+                    harmless(
+                        &pod.map_or_else(|| name.into(), |pod| format!("{}/{name}", pod.name())),
+                    )
+                    .into_owned(),
+                )
+            }
+            Self::Pod => {
+                Some(owner.pod.as_ref().map_or_else(
+                    || "(no pod)".into(),
+                    |pod| harmless(&pod.full_name()).into_owned(),
+                ))
+            }
             Self::Cpu => owner.cpu.map(|cpu| cpu.to_string()),
             Self::Node => owner.node.map(|node| node.to_string()),
             _ => None,
@@ -160,14 +199,21 @@ impl Column {
     fn figure(self, report: &Report, tally: &Tally) -> Option<String> {
         let sampling = &report.run.sampling;
         let op = sampling.main_op();
-        let of_total = |figure: fn(&Tally) -> f64| {
+        let of_total = |figure: &dyn Fn(&Tally) -> f64| {
             number::percent(number::share(figure(tally), figure(&report.total)))
         };
         Some(match self {
-            Self::Pid | Self::Tid | Self::Name | Self::Cpu | Self::Node => return None,
-            Self::WaitShare => of_total(|tally| tally.wait() as f64),
-            Self::AccessShare => of_total(|tally| tally.accesses() as f64),
-            Self::Accesses => number::count(tally.accesses()),
+            Self::Pid
+            | Self::Tid
+            | Self::Name
+            | Self::Cgroup
+            | Self::Container { .. }
+            | Self::Pod
+            | Self::Cpu
+            | Self::Node => return None,
+            Self::WaitShare => of_total(&|tally| tally.wait() as f64),
+            Self::AccessShare => of_total(&|tally| tally.accesses(op) as f64),
+            Self::Accesses => number::count(tally.accesses(op)),
             Self::Bar => bar(tally, op, BAR_WIDTH).map(glyph).collect(),
             Self::Share(place) => number::percent(tally.share_at(op, place.holds())),
             // Where the kernel does not give a page's node, no minor fault is known to be local.
@@ -177,10 +223,15 @@ impl Column {
             Self::P99 => number::cycles(tally.waiting_latency().p99().map(|p99| p99 as f64)),
             Self::Hitm if sampling.reported.hitm => number::count(tally.sum(|counts| counts.hitm)),
             Self::Hitm => NOT_AVAILABLE.into(),
-            Self::Samples if tally.samples() < TRUSTED_SAMPLES => format!("~{}", tally.samples()),
+            Self::Samples if is_rough(tally, sampling) => format!("~{}", tally.samples()),
             Self::Samples => number::count(tally.samples()),
         })
     }
+}
+
+/// Whether there are too few samples to trust.
+pub fn is_rough(tally: &Tally, sampling: &Sampling) -> bool {
+    tally.samples() < TRUSTED_SAMPLES && !sampling.is_exact()
 }
 
 fn nodes_are_unknown(report: &Report) -> bool {
@@ -192,7 +243,7 @@ fn nodes_are_unknown(report: &Report) -> bool {
 
 /// The place of each of a bar's `width` cells, nearest first. Empty without accesses of `op`.
 pub fn bar(tally: &Tally, op: Op, width: usize) -> impl Iterator<Item = Place> {
-    let all = u128::from(tally.accesses_at(op, |_| true));
+    let all = u128::from(tally.accesses(op));
     let (mut so_far, mut drawn) = (0, 0);
     let cells = Place::ALL.map(|place| {
         so_far += u128::from(tally.accesses_at(op, place.holds()));
@@ -212,5 +263,20 @@ pub const fn glyph(place: Place) -> char {
         Place::Dram => '▓',
         Place::Remote | Place::Cxl | Place::Io => '█',
         Place::Other => '?',
+    }
+}
+
+pub const fn place_name(place: Place) -> &'static str {
+    match place {
+        Place::L1 => "L1",
+        Place::Lfb => "LFB",
+        Place::L2 => "L2",
+        Place::L3 => "L3",
+        Place::Peer => "peer",
+        Place::Dram => "DRAM",
+        Place::Remote => "remote",
+        Place::Cxl => "CXL",
+        Place::Io => "I/O",
+        Place::Other => "other",
     }
 }

@@ -31,7 +31,7 @@ fn write_records(report: &Report, out: &mut dyn Write) -> csv::Result<()> {
         for (op, level, counts) in row.tally.levels() {
             let level = LevelFields::new(op, level, counts);
             let latency = level.latency.as_ref();
-            let flags = Flags::new(counts, report.run.sampling.reported);
+            let flags = Flags::new(counts, report.run.sampling.reported_of(op));
             csv.serialize((
                 &owner,
                 (

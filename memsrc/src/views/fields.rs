@@ -7,9 +7,20 @@ use serde::Serialize;
 
 use crate::profile::{Counts, Key, Latency, Owner, Reported};
 
-/// A field that says who a row is, in JSON and CSV.
+/// A field that says who a row is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct OwnerField(Key);
+pub enum OwnerField {
+    Pid,
+    Tid,
+    Comm,
+    Cgroup,
+    Container,
+    ContainerId,
+    Pod,
+    Namespace,
+    Cpu,
+    Node,
+}
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -19,34 +30,53 @@ pub enum OwnerValue<'a> {
 }
 
 impl OwnerField {
-    /// One for each key, and the name that goes with a PID or TID.
+    /// One for each key, with those that go with it.
     pub fn of(by: &[Key]) -> Vec<Self> {
-        let mut keys = by.to_vec();
-        let last_id = by.iter().rposition(|key| matches!(key, Key::Pid | Key::Tid));
-        if let Some(index) = last_id.filter(|_| !by.contains(&Key::Comm)) {
-            keys.insert(index + 1, Key::Comm);
-        }
-        keys.into_iter().map(Self).collect()
+        let fields = by.iter().map(|key| match key {
+            Key::Pid => &[Self::Pid, Self::Comm][..],
+            Key::Tid => &[Self::Tid, Self::Comm],
+            Key::Comm => &[Self::Comm],
+            Key::Cgroup => &[Self::Cgroup],
+            Key::Container => &[Self::Container, Self::ContainerId, Self::Pod, Self::Namespace],
+            Key::Pod => &[Self::Pod, Self::Namespace],
+            Key::Cpu => &[Self::Cpu],
+            Key::Node => &[Self::Node],
+        });
+        let fields: Vec<_> = fields.flatten().copied().collect();
+        let lasts =
+            fields.iter().enumerate().filter(|(index, field)| !fields[index + 1..].contains(field));
+        lasts.map(|(_, field)| *field).collect()
     }
 
     pub fn name(self) -> &'static str {
-        match self.0 {
-            Key::Pid => "pid",
-            Key::Tid => "tid",
-            Key::Comm => "comm",
-            Key::Cpu => "cpu",
-            Key::Node => "node",
+        match self {
+            Self::Pid => "pid",
+            Self::Tid => "tid",
+            Self::Comm => "comm",
+            Self::Cgroup => "cgroup",
+            Self::Container => "container",
+            Self::ContainerId => "container_id",
+            Self::Pod => "pod",
+            Self::Namespace => "namespace",
+            Self::Cpu => "cpu",
+            Self::Node => "node",
         }
     }
 
     pub fn value(self, owner: &Owner) -> Option<OwnerValue<'_>> {
-        match self.0 {
-            Key::Pid => owner.process.map(|process| OwnerValue::Number(process.pid)),
-            Key::Tid => owner.tid.map(OwnerValue::Number),
-            Key::Comm => owner.name().map(|name| OwnerValue::Text(name.text())),
-            Key::Cpu => owner.cpu.map(OwnerValue::Number),
-            Key::Node => owner.node.map(OwnerValue::Number),
-        }
+        use OwnerValue::{Number, Text};
+        Some(match self {
+            Self::Pid => Number(owner.process?.pid),
+            Self::Tid => Number(owner.tid?),
+            Self::Comm => Text(owner.name()?.text()),
+            Self::Cgroup => Text(owner.cgroup.as_ref()?.path.as_ref()?.into()),
+            Self::Container => Text(owner.container.as_ref()?.name().into()),
+            Self::ContainerId => Text(owner.container.as_ref()?.id.as_ref()?.into()),
+            Self::Pod => Text(owner.pod.as_ref()?.name().into()),
+            Self::Namespace => Text(owner.pod.as_ref()?.namespace.as_ref()?.into()),
+            Self::Cpu => Number(owner.cpu?),
+            Self::Node => Number(owner.node?),
+        })
     }
 }
 

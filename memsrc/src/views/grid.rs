@@ -20,6 +20,8 @@ pub enum Content {
 /// How readily a column is dropped, most readily first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
+    /// Says again what another column does. All such columns go together.
+    Redundant,
     Decoration,
     Extra,
     Detail,
@@ -61,10 +63,18 @@ pub fn fit(shapes: impl IntoIterator<Item = Shape>, room: usize) -> (Vec<(usize,
         let least =
             kept.iter().map(|(_, shape)| shape.need).min().filter(|&need| need != Need::Essential);
         // A decoration is not worth a name's last letters.
-        let names = if least == Some(Need::Decoration) { 2 * SHORTEST_NAME } else { SHORTEST_NAME };
+        let names = if least <= Some(Need::Decoration) && least.is_some() {
+            2 * SHORTEST_NAME
+        } else {
+            SHORTEST_NAME
+        };
         match kept.iter().rposition(|(_, shape)| Some(shape.need) == least) {
-            Some(index) if total(&kept, 1, names) > room => drop(kept.remove(index)),
-            _ => break,
+            Some(_) if total(&kept, 1, names) <= room => break,
+            Some(_) if least == Some(Need::Redundant) => {
+                kept.retain(|(_, shape)| shape.need != Need::Redundant);
+            }
+            Some(index) => drop(kept.remove(index)),
+            None => break,
         }
     }
     let gap = if total(&kept, 2, usize::MAX) <= room { 2 } else { 1 };

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    profile::{Key, Lost, Mode, Operations, Owner, Rate, Report, Row, Source},
+    profile::{Key, Lost, Mode, Operations, Owner, Rate, Report, Row, Selector, Source},
 };
 
 const SCHEMA: u32 = 1;
@@ -35,6 +35,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         scope: ScopeJson {
             pids: &run.scope.pids,
             command: run.scope.command.as_deref(),
+            cgroups: &run.scope.cgroups,
             cpus: run.scope.cpus.as_ref().map(ToString::to_string),
             mode: run.scope.mode,
         },
@@ -102,6 +103,7 @@ struct SamplingJson {
 struct ScopeJson<'a> {
     pids: &'a [u32],
     command: Option<&'a str>,
+    cgroups: &'a [Selector],
     cpus: Option<String>,
     mode: Mode,
 }

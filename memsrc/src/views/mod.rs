@@ -1,22 +1,22 @@
 //! The ways to show a report. Views know only the model.
 
-mod columns;
+pub mod columns;
 mod csv;
 pub mod decode;
-mod fields;
-mod grid;
+pub mod fields;
+pub mod grid;
 mod json;
-mod number;
-mod summary;
+pub mod number;
+pub mod summary;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod text;
 
 use std::io::{self, Write};
 
 pub use json::write_line as write_json_line;
-pub use summary::{caveats, sampling as describe_sampling};
+pub use table::legend;
 
 use crate::profile::Report;
 

@@ -15,7 +15,12 @@ pub fn count(number: u64) -> String {
 
 /// `1 load` or `2 loads`.
 pub fn count_of(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    let plural = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{plural}", count(number))
 }
 
 /// A share in percent, in at most three columns. Only none is 0, and only all is 100.

@@ -3,10 +3,10 @@
 use memsrc_common::{Level, Op};
 
 use super::{
-    number::{count, count_of, percent, share},
+    number::{count, count_of, percent},
     text::{explain, harmless},
 };
-use crate::profile::{Lost, Mode, Rate, Report, Sampling, Scope, Source};
+use crate::profile::{Lost, Mode, Rate, Report, Sampling, Scope, Selector, Source, Tally};
 
 /// The source, its rate and its threshold.
 pub fn sampling(sampling: &Sampling) -> String {
@@ -28,7 +28,14 @@ pub fn sampling(sampling: &Sampling) -> String {
 
 pub fn scope(scope: &Scope) -> String {
     let pids: Vec<_> = scope.pids.iter().map(u32::to_string).collect();
+    let describe = |selector: &Selector| match selector {
+        Selector::Cgroup(path) => format!("cgroup {}", harmless(path)),
+        Selector::Container(name) => format!("container {}", harmless(name)),
+        Selector::Pod(name) => format!("pod {}", harmless(name)),
+    };
+    let cgroups: Vec<_> = scope.cgroups.iter().map(describe).collect();
     let parts = [
+        (!cgroups.is_empty()).then(|| cgroups.join(" or ")),
         scope.command.as_ref().map(|command| format!("{} and its descendants", harmless(command))),
         (!pids.is_empty()).then(|| format!("PID {}", pids.join(", "))),
         scope.cpus.as_ref().map(crate::host::CpuList::phrase),
@@ -39,16 +46,17 @@ pub fn scope(scope: &Scope) -> String {
     if parts.is_empty() { "whole machine".into() } else { parts.join(", ") }
 }
 
-/// The share of accesses whose level was not reported.
-pub fn unknown_percent(report: &Report) -> String {
-    let unknown = report.total.counts(|_, level| level == Level::Unknown).accesses;
-    percent(share(unknown as f64, report.total.accesses() as f64).or(Some(0.0)))
+/// The share of the accesses of `op` whose level was not reported.
+pub fn unknown_percent(total: &Tally, op: Op) -> String {
+    percent(total.share_at(op, |level| level == Level::Unknown).or(Some(0.0)))
 }
 
 pub fn samples(report: &Report) -> String {
+    let scaled = report.run.sampling.source == Source::Faults && !report.run.sampling.is_exact();
+    let adjective = if scaled { "sampled " } else { "" };
     let of_op = |&op: &Op| {
         let samples = report.total.counts(|done, _| done == op).samples;
-        (samples > 0).then(|| count_of(samples, op.name()))
+        (samples > 0).then(|| count_of(samples, &format!("{adjective}{}", op.name())))
     };
     let kinds: Vec<_> = Op::ALL.iter().filter_map(of_op).collect();
     let kinds = if kinds.is_empty() { "none".into() } else { kinds.join(", ") };
@@ -56,7 +64,10 @@ pub fn samples(report: &Report) -> String {
         0 => String::new(),
         samples => format!("; {} more did not touch memory", count(samples)),
     };
-    format!("{kinds}; {}% of unknown level{not_memory}", unknown_percent(report))
+    format!(
+        "{kinds}; {}% of unknown level{not_memory}",
+        unknown_percent(&report.total, report.run.sampling.main_op())
+    )
 }
 
 /// Each kind of loss that occurred.
@@ -68,7 +79,10 @@ pub fn losses(lost: &Lost) -> Vec<String> {
         (lost.throttled > 0)
             .then(|| format!("throttled {} (lower the rate)", count_of(lost.throttled, "time"))),
         (lost.multiplexed > 0.0).then(|| {
-            format!("PMU busy elsewhere {}% of the time", percent(Some(lost.multiplexed)))
+            format!(
+                "events had to take turns on the PMU and were off {}% of the time",
+                percent(Some(lost.multiplexed))
+            )
         }),
     ];
     losses.into_iter().flatten().collect()

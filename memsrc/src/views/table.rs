@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use memsrc_common::{Level, Op, sample::waits};
 
 use super::{
-    columns::{Column, TRUSTED_SAMPLES, glyph},
+    columns::{Column, TRUSTED_SAMPLES, glyph, is_rough},
     grid::{self, Content, Filled, Need},
     number::{self, NO_DATA},
     summary,
@@ -113,10 +113,10 @@ fn levels(report: &Report) -> Vec<Filled> {
 /// What a newcomer needs to read `column`.
 pub fn legend(column: Column, report: &Report) -> Option<String> {
     let sampling = &report.run.sampling;
-    let few_samples = || report.rows.iter().any(|row| row.tally.samples() < TRUSTED_SAMPLES);
+    let few_samples = || report.rows.iter().any(|row| is_rough(&row.tally, sampling));
     Some(match column {
         Column::WaitShare => "Share of all the time spent waiting for loads that missed L1. Loads overlap, so this is not slowdown.".into(),
-        Column::AccessShare if sampling.source != Source::Faults => "Share of all accesses.".into(),
+        Column::AccessShare if sampling.source != Source::Faults => format!("Share of all {}s.", sampling.main_op().name()),
         Column::Accesses => "A page fault is the first touch of a page, not a cache miss: it shows who takes memory into use, not who waits for it.".into(),
         Column::Bar => {
             let key = [

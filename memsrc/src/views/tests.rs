@@ -26,7 +26,14 @@ pub fn run(source: Source) -> Run {
         Reported { hitm: hardware, tlb: hardware, locked: hardware, cxl: hardware, peer: false };
     let rate = if hardware { Rate::Frequency(4000) } else { Rate::Period(1) };
     Run {
-        sampling: Sampling { source, rate, ldlat: None, operations: Operations::All, reported },
+        sampling: Sampling {
+            source,
+            rate,
+            ldlat: None,
+            operations: Operations::All,
+            reported,
+            of_stores: reported,
+        },
         scope: Scope::default(),
         duration: Duration::from_secs(10),
         not_memory: if hardware { 3100 } else { 0 },
@@ -44,7 +51,7 @@ pub fn process(pid: u32, name: &str) -> Owner {
 }
 
 pub fn add(profile: &mut Profile, owner: Owner, batches: &[Batch]) {
-    let tally = profile.owners.entry(owner).or_default();
+    let tally = profile.tally_mut(owner);
     for &(samples, op, level, latency) in batches {
         for index in 0..samples {
             let sample = Sample {
@@ -82,7 +89,7 @@ fn busy_machine() -> Profile {
     profile
 }
 
-fn show(format: Format, run: Run, profile: Profile, limit: Option<usize>, width: usize) -> String {
+fn show(format: Format, run: Run, profile: &Profile, limit: Option<usize>, width: usize) -> String {
     let mut out = Vec::new();
     let report = Report::new(run, profile, &[Key::Pid], Sort::Wait, limit);
     format.write(&report, width, &mut out).unwrap();
@@ -94,7 +101,7 @@ fn show(format: Format, run: Run, profile: Profile, limit: Option<usize>, width:
 
 #[test]
 fn table() {
-    insta::assert_snapshot!(show(Format::Table, run(Source::Ibs), busy_machine(), None, 100));
+    insta::assert_snapshot!(show(Format::Table, run(Source::Ibs), &busy_machine(), None, 100));
 }
 
 #[test]
@@ -103,7 +110,7 @@ fn narrow_table_with_losses_a_threshold_and_no_hitm() {
     run.sampling.ldlat = Some(30);
     run.sampling.reported = Reported::default();
     run.lost = Lost { skipped: Some(12), throttled: 3, multiplexed: 0.25, dropped: 1 };
-    insta::assert_snapshot!(show(Format::Table, run, busy_machine(), Some(2), 80));
+    insta::assert_snapshot!(show(Format::Table, run, &busy_machine(), Some(2), 80));
 }
 
 #[test]
@@ -112,7 +119,7 @@ fn table_with_every_level_fits_100_columns() {
     let batches: Vec<_> =
         Level::ALL.iter().map(|&level| (100_000, Op::Load, level, 20_000)).collect();
     add(&mut profile, process(1, "fifteen-letters"), &batches);
-    let table = show(Format::Table, run(Source::Ibs), profile, None, 100);
+    let table = show(Format::Table, run(Source::Ibs), &profile, None, 100);
     assert!(table.contains("CXL%") && table.contains("LFB%") && table.contains("REMOTE%"));
 }
 
@@ -126,7 +133,7 @@ fn faults_table_after_a_fallback() {
     insta::assert_snapshot!(show(
         Format::Table,
         Run { fallback, ..run(Source::Faults) },
-        profile,
+        &profile,
         None,
         100
     ));
@@ -134,7 +141,7 @@ fn faults_table_after_a_fallback() {
 
 #[test]
 fn empty_table() {
-    insta::assert_snapshot!(show(Format::Table, run(Source::Ibs), Profile::default(), None, 100));
+    insta::assert_snapshot!(show(Format::Table, run(Source::Ibs), &Profile::default(), None, 100));
 }
 
 #[test]
@@ -146,10 +153,22 @@ fn json() {
         process(9, "cut"),
         &[(1, Op::Store, Level::L1, 0), (1, Op::Load, Level::L2, 0)],
     );
-    insta::assert_snapshot!(show(Format::Json, run(Source::Ibs), profile, Some(1), 0));
+    insta::assert_snapshot!(show(Format::Json, run(Source::Ibs), &profile, Some(1), 0));
 }
 
 #[test]
 fn csv() {
-    insta::assert_snapshot!(show(Format::Csv, run(Source::Ibs), busy_machine(), None, 0));
+    insta::assert_snapshot!(show(Format::Csv, run(Source::Ibs), &busy_machine(), None, 0));
+}
+
+#[test]
+fn stores_do_not_dilute_the_unknown_share_of_loads() {
+    let mut profile = Profile::default();
+    let batches = [
+        (1, Op::Load, Level::Unknown, 0),
+        (1, Op::Load, Level::L1, 0),
+        (98, Op::Store, Level::L1, 0),
+    ];
+    add(&mut profile, process(1, "writer"), &batches);
+    assert!(show(Format::Table, run(Source::Pebs), &profile, None, 100).contains("50% of unknown"));
 }

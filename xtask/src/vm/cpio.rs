@@ -54,6 +54,21 @@ impl Archive {
         Ok(())
     }
 
+    /// Fetches packages under `name`, and installs one program of each.
+    pub fn install_packages(
+        &mut self,
+        sh: &Shell,
+        name: &str,
+        programs: &[(&str, &str)],
+    ) -> Result<Unpacked> {
+        let packages: Vec<_> = programs.iter().map(|(package, _)| *package).collect();
+        let packages = Unpacked::with_dependencies(sh, name, &packages)?;
+        for (_, program) in programs {
+            self.install(sh, program, &packages.root.join(program), &packages)?;
+        }
+        Ok(packages)
+    }
+
     pub fn finish(mut self) -> Result<()> {
         self.entry("TRAILER!!!".as_ref(), 0, &[])?;
         Ok(self.out.flush()?)

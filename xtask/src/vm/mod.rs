@@ -16,12 +16,26 @@ use xshell::{Shell, cmd};
 
 use crate::{cargo, debian::Unpacked};
 
-pub const KERNELS: [&str; 3] = ["6.12", "6.1", "5.10"];
+pub const NEWEST: &str = "6.12";
+pub const KERNELS: [&str; 3] = [NEWEST, "6.1", "5.10"];
 /// The programs that guests get from Debian, with their packages.
-const GUEST_PROGRAMS: [(&str, &str); 3] = [
+const GUEST_PROGRAMS: [(&str, &str); 4] = [
     ("busybox-static", "bin/busybox"),
     ("linux-perf", "usr/bin/perf"),
     ("util-linux", "usr/bin/setpriv"),
+    ("util-linux", "usr/bin/unshare"),
+];
+/// Those that only [`NEWEST`] gets, since they are large and do not depend on the kernel.
+const RUNTIMES: [(&str, &str); 9] = [
+    ("podman", "usr/bin/podman"),
+    ("conmon", "usr/bin/conmon"),
+    ("crun", "usr/bin/crun"),
+    ("runc", "usr/sbin/runc"),
+    ("containerd", "usr/bin/containerd"),
+    ("containerd", "usr/bin/containerd-shim-runc-v2"),
+    ("containerd", "usr/bin/ctr"),
+    ("docker.io", "usr/sbin/dockerd"),
+    ("docker.io", "usr/bin/docker"),
 ];
 /// Under emulation a boot hangs now and then, before any test has run.
 const BOOT_ATTEMPTS: usize = 3;
@@ -43,7 +57,7 @@ impl Hardware {
     fn kernel_arguments(self) -> String {
         let own = if matches!(self, Self::ManyCpus) { "maxcpus=1" } else { "" };
         format!(
-            "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable memsrc_guest {own}"
+            "console=ttyS0 quiet panic=-1 oops=panic mitigations=off apparmor=0 tsc=reliable memsrc_guest {own}"
         )
     }
 
@@ -80,8 +94,6 @@ impl Guest {
             "qemu",
             &["qemu-system-x86", "qemu-system-data", "seabios"],
         )?;
-        let userland =
-            Unpacked::with_dependencies(sh, "guest", &GUEST_PROGRAMS.map(|(package, _)| package))?;
         let kernel = Unpacked::kernel(sh, series)?;
         let folder = sh.create_dir(format!("target/vm/{series}"))?;
 
@@ -90,8 +102,9 @@ impl Guest {
         archive.add("init", include_bytes!("init.sh"))?;
         archive.add("job", job.as_bytes())?;
         archive.copy("simpmu.ko", &build_module(sh, &kernel, &folder)?)?;
-        for (_, program) in GUEST_PROGRAMS {
-            archive.install(sh, program, &userland.root.join(program), &userland)?;
+        let userland = archive.install_packages(sh, "guest", &GUEST_PROGRAMS)?;
+        if series == NEWEST && matches!(hardware, Hardware::Numa) {
+            archive.install_packages(sh, "runtimes", &RUNTIMES)?;
         }
         let programs = cargo::programs(sh)?;
         let (memsrc, workload) = (programs.join("memsrc"), programs.join("workload"));

@@ -3,8 +3,10 @@
 //! Failures panic, which gives a test its backtrace.
 #![expect(clippy::missing_panics_doc, reason = "everything here panics on failure")]
 
+pub mod cgroups;
 pub mod memsrc;
 pub mod pmu;
+pub mod terminal;
 pub mod workload;
 
 use std::{

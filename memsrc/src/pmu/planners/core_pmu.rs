@@ -54,9 +54,14 @@ pub fn plan(
     }
     // Nehalem, the one core without a store event, also leaves TLB and lock out of its loads.
     let detailed = source == Source::Pebs && pmus.iter().any(|pmu| pmu.has_event("mem-stores"));
-    let hitm = request.operations != Operations::Store;
-    let reported = Reported { hitm, tlb: detailed, locked: detailed, ..<_>::default() };
-    let sampling = Sampling { source, rate, ldlat, operations: request.operations, reported };
+    let of_loads = Reported { hitm: true, tlb: detailed, locked: detailed, ..<_>::default() };
+    // Stores are described like loads from Sapphire Rapids on, and on E-cores.
+    let like_loads = source == Source::Power
+        || pmus.iter().any(|pmu| pmu.has_event("mem-loads-aux") || pmu.cpus().is_some());
+    let of_stores = if like_loads { of_loads } else { Reported::default() };
+    let operations = request.operations;
+    let reported = operations.choose(of_loads, of_stores);
+    let sampling = Sampling { source, rate, ldlat, operations, reported, of_stores };
     Ok(Plan { sampling, groups, gaps })
 }
 

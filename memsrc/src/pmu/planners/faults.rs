@@ -41,6 +41,7 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
             ldlat: None,
             operations: Operations::All,
             reported: Reported::default(),
+            of_stores: Reported::default(),
         },
         groups: vec![
             group(

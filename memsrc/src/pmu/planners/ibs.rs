@@ -37,14 +37,16 @@ pub fn plan(host: &Host, pmu: &Pmu, request: &Request, cpus: &CpuList) -> Result
         // The driver refuses every exclude bit, so the program filters.
         mode: Mode::Both,
     };
-    let hitm = !host.processor().is_zen3();
+    let of_stores = Reported { tlb: true, locked: true, ..<_>::default() };
+    let of_loads = Reported { hitm: !host.processor().is_zen3(), cxl: true, ..of_stores };
     Ok(Plan {
         sampling: Sampling {
             source: Source::Ibs,
             rate,
             ldlat: None,
             operations: request.operations,
-            reported: Reported { hitm, tlb: true, locked: true, cxl: true, ..<_>::default() },
+            reported: request.operations.choose(of_loads, of_stores),
+            of_stores,
         },
         groups: vec![Group { cpus: cpus.clone(), leader: None, event, program: Program::Ibs }],
         gaps: Vec::new(),

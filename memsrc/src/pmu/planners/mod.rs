@@ -55,11 +55,12 @@ pub fn plan(host: &Host, source: Source, request: &Request, cpus: &CpuList) -> R
     }
 }
 
-/// The rate that was asked for if the kernel allows it, else the default that it allows.
+/// The rate that was asked for if the kernel allows it, else a default that stays clear of the
+/// limit, at which the kernel throttles.
 fn rate(host: &Host, request: &Request) -> Result<Rate> {
     let limit = host.max_sample_rate().unwrap_or(u64::MAX);
     match request.rate {
-        None => Ok(Rate::Frequency(DEFAULT_FREQUENCY.min(limit))),
+        None => Ok(Rate::Frequency(DEFAULT_FREQUENCY.min(limit.div_ceil(2)))),
         Some(Rate::Frequency(hertz)) if hertz > limit => Err(Kind::Usage
             .because(format!("-F {hertz} is above this kernel's limit of {limit} Hz"))
             .remedy("Ask for less, or raise the sysctl kernel.perf_event_max_sample_rate.")),

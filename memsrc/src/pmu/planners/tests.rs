@@ -123,7 +123,7 @@ fn zen3_reports_no_hitm() {
 #[test]
 fn the_default_frequency_yields_to_the_kernels_limit_and_a_given_one_does_not() {
     let host = FakeHost::amd().file("proc/sys/kernel/perf_event_max_sample_rate", "1000");
-    assert_eq!(default_plan(&host, Source::Ibs).sampling.rate, Rate::Frequency(1000));
+    assert_eq!(default_plan(&host, Source::Ibs).sampling.rate, Rate::Frequency(500));
     let request = Request { rate: Some(Rate::Frequency(1001)), ..<_>::default() };
     assert_eq!(try_plan(&host, Source::Ibs, &request).unwrap_err().kind, Kind::Usage);
 }
@@ -147,4 +147,16 @@ fn a_guest_that_lists_the_events_without_pebs_has_no_source() {
     let host = FakeHost::skylake().pmu("cpu", &[("caps/max_precise", "0")]);
     let error = try_plan(&host, Source::Pebs, &Request::default()).unwrap_err();
     assert_eq!(error.kind, Kind::Unsupported);
+}
+
+#[test]
+fn what_stores_cannot_report_is_not_zero() {
+    let of_stores = |host: &Host, source| {
+        let request = Request { operations: Operations::Store, ..<_>::default() };
+        let reported = try_plan(host, source, &request).unwrap().sampling.reported;
+        (reported.hitm, reported.tlb)
+    };
+    assert_eq!(of_stores(&FakeHost::skylake(), Source::Pebs), (false, false));
+    assert_eq!(of_stores(&FakeHost::alder_lake(), Source::Pebs), (true, true));
+    assert_eq!(of_stores(&FakeHost::amd(), Source::Ibs), (false, true));
 }

@@ -15,10 +15,11 @@
 //! | `repeat=N [ … ]` | runs the steps N times |
 //! | `thread [ … ]` | runs the steps in a new thread |
 //! | `fork [ … ]` | runs the steps in a new process, and waits for it |
-//! | `turns=N,ROUNDS [ … ]` | has N processes run the steps in turn |
+//! | `turns=N,ROUNDS [ … ] [ … ]` | has N processes run the first steps, then the second in turn |
 //! | `exec=PROGRAM …` | becomes that program, with the remaining arguments |
 //!
-//! In a name or folder, `%` stands for the number of the repetition or of the process.
+//! In a name or folder, `%` stands for the number of the repetition or of the process, and `#`
+//! for a tenth of that.
 
 use std::{
     ffi::CString,
@@ -31,7 +32,7 @@ use std::{
 
 use memmap2::{Advice, Mmap, MmapMut};
 use rustix::{
-    process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit},
+    process::WaitOptions,
     thread::{CpuSet, sched_setaffinity},
 };
 
@@ -47,7 +48,8 @@ fn run(mut steps: &[String], index: usize) {
     while let Some(step) = steps.split_off_first() {
         let (verb, value) = step.split_once('=').unwrap_or((step, ""));
         let number = || value.parse::<usize>().unwrap();
-        let numbered = || value.replace('%', &index.to_string());
+        let numbered =
+            || value.replace('%', &index.to_string()).replace('#', &(index / 10).to_string());
         match verb {
             "name" => rustix::thread::set_name(&CString::new(numbered()).unwrap()).unwrap(),
             "cpu" => {
@@ -85,7 +87,8 @@ fn run(mut steps: &[String], index: usize) {
             }
             "turns" => {
                 let (processes, rounds) = value.split_once(',').unwrap();
-                take_turns(processes.parse().unwrap(), rounds.parse().unwrap(), block(&mut steps));
+                let (setup, turn) = (block(&mut steps), block(&mut steps));
+                take_turns(processes.parse().unwrap(), rounds.parse().unwrap(), setup, turn);
             }
             "exec" => panic!("{}", Command::new(value).args(steps).exec()),
             _ => panic!("unknown step {step}"),
@@ -123,23 +126,27 @@ fn reap() {
 }
 
 /// Passes a token round a ring of processes.
-fn take_turns(processes: usize, rounds: usize, steps: &[String]) {
-    let hard = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
-    let (mut previous, mut first) = io::pipe().unwrap();
+fn take_turns(processes: usize, rounds: usize, setup: &[String], turn: &[String]) {
+    let (mut previous, first) = io::pipe().unwrap();
+    let mut first = Some(first);
     for index in 0..processes {
         let (next, mut own) = io::pipe().unwrap();
         fork(|| {
+            drop(first.take());
+            run(setup, index);
             for _ in 0..rounds {
-                previous.read_exact(&mut [0]).unwrap();
-                run(steps, index);
+                // The end of the pipe, once the ring is broken, ends every process in it.
+                if previous.read_exact(&mut [0]).is_err() {
+                    return;
+                }
+                run(turn, index);
                 own.write_all(&[0]).unwrap();
             }
         });
         previous = next;
     }
     for _ in 0..rounds {
-        first.write_all(&[0]).unwrap();
+        first.as_ref().unwrap().write_all(&[0]).unwrap();
         previous.read_exact(&mut [0]).unwrap();
     }
     (0..processes).for_each(|_| reap());

@@ -3,3 +3,4 @@
 
 mod counting;
 mod running;
+mod screen;

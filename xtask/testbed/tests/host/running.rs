@@ -60,6 +60,7 @@ fn a_pid_namespace_refuses_pids_and_still_follows_a_command() {
         unshare
     };
     assert!(refusal(&mut inside("top"), 3).contains("--pid=host"));
+    refusal(&mut inside("doctor"), 3);
     let report =
         Report::parse(&run(&mut inside("top --source faults --by comm --format json -- true")));
     assert_eq!(report.listing(&["comm"]), ["true"]);

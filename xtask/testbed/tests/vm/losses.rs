@@ -28,7 +28,7 @@ fn throttling_is_reported() {
     let report = memsrc::of_command("", &loads(5000));
     assert!(report["lost"]["throttled"].as_u64().unwrap() > 0, "{report:?}");
     assert!(report["samples"].as_u64().unwrap() < 5000);
-    assert_eq!(report["sampling"]["frequency_hz"], 500);
+    assert_eq!(report["sampling"]["frequency_hz"], 250);
 }
 
 #[test]

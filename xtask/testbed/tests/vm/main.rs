@@ -2,6 +2,7 @@
 //! guest with two CPUs on two nodes, and a third node that has memory alone.
 
 mod attribution;
+mod containers;
 mod expect;
 mod faults;
 mod ibs;
@@ -9,6 +10,7 @@ mod intel;
 mod linux_5_10;
 mod losses;
 mod permissions;
+mod runtimes;
 mod scopes;
 
 use testbed::pmu::{DRAM_LOAD, inject};

@@ -1,6 +1,7 @@
 //! The scopes, on whichever model is loaded.
 
 use testbed::{
+    cgroups::Tree,
     memsrc,
     pmu::{DRAM_LOAD, Record, inject},
     workload::{self, Workload},
@@ -29,6 +30,20 @@ pub fn assert_all_work() {
     let report = memsrc::of_command("", &family);
     assert_eq!(report.listing(&["comm", "samples"]), ["child 2", "grandchild 4", "parent 1"]);
     drop(stranger);
+
+    // A cgroup with its descendants, later ones too.
+    let tree = Tree::new();
+    let (inside, outside) = (tree.make("inside"), tree.make("outside"));
+    let report = memsrc::during(&format!("--cgroup {inside} --by cgroup"), || {
+        let later = tree.make("inside/later");
+        workload::run(&format!(
+            "cgroup={inside} {one} cgroup={later} {two} cgroup={outside} {four}"
+        ));
+    });
+    assert_eq!(
+        report.listing(&["cgroup", "samples"]),
+        ["inside 1", "inside/later 2"].map(|row| tree.path(row))
+    );
 
     let in_kernel = inject(&[Record { flags: Record::IN_KERNEL, ..DRAM_LOAD.record() }; 4]);
     let steps = format!("cpu=0 {one} {in_kernel} cpu=1 {two} {in_kernel}");

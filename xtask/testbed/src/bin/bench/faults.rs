@@ -16,7 +16,7 @@ const BPFTRACE: &str = "bpftrace -e 'software:minor-faults:1 { @[pid] = count();
 /// One process, and a thousand that take turns after each fault.
 pub const WORKLOADS: [(&str, &str); 2] = [
     ("1 process", "cpu=0 touch=500000"),
-    ("1,000 processes in turn", "cpu=0 turns=1000,100 [ touch=1 ]"),
+    ("1,000 processes in turn", "cpu=0 turns=1000,100 [ ] [ touch=1 ]"),
 ];
 
 fn minor_faults() -> perf_event_attr {

@@ -49,10 +49,11 @@ pub fn instructions() {
             printed.lines().next().unwrap().parse::<f64>().unwrap() / (BATCH * BATCHES) as f64
         };
         let alone = per_sample("");
-        let memsrc = {
-            let _top = Running::top("");
+        let with_memsrc = |options: &str| {
+            let _top = Running::top(options);
             per_sample("") - alone
         };
+        let memsrc = with_memsrc("");
         let perf =
             per_sample("perf record -a -B -N -d -W -e ibs_op/cnt_ctl=1/ -o /tmp/perf.data --")
                 - alone;
@@ -62,8 +63,16 @@ pub fn instructions() {
             ("perf", perf),
             target,
         );
+        for options in ["--by pid,cgroup", "--cgroup /"].into_iter().filter(|_| target.is_some()) {
+            compare(
+                &format!("the same with `{options}`"),
+                with_memsrc(options),
+                ("without", memsrc),
+                Some(1.1),
+            );
+        }
         let _program = empty::attach(ibs());
-        compare("the same", memsrc, ("empty program", per_sample("") - alone), None);
+        compare("the same, to the floor", memsrc, ("empty program", per_sample("") - alone), None);
     }
 }
 

@@ -1,5 +1,6 @@
 //! The measurements behind `cargo xtask bench`. Each argument names one; each prints table rows.
 
+mod crowd;
 mod empty;
 mod faults;
 mod guest;
@@ -13,6 +14,8 @@ fn main() {
             "cpu" => faults::total_cpu(),
             "program" => faults::program_time(),
             "start" => faults::start_and_exit(),
+            "cgroups" => crowd::cgroup_cost(),
+            "screen" => crowd::screen(),
             _ => panic!("no benchmark is called {name}"),
         }
     }

@@ -72,3 +72,18 @@ fn verdict(figure: f64, target: Option<f64>) -> String {
         format!("≤ {most}{}", if figure <= most { "" } else { ", MISSED" })
     })
 }
+
+/// The CPU time in milliseconds that a running process has used, in all its threads.
+pub fn cpu_ms(pid: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let statistics =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e6).sum()
+}
+
+/// A figure in kB of a running process's status, such as its peak RSS `VmHWM`, in MB.
+pub fn memory_mb(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
