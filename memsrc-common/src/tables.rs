@@ -11,13 +11,12 @@ use crate::sample::{Class, Counters};
 pub const GENERATIONS: usize = 2;
 /// Rows in one generation: a power of two.
 pub const ROWS: usize = 1 << 15;
-/// Cells in one generation that any row may take: a power of two.
-pub const HASHED_CELLS: usize = 1 << 17;
-/// All cells in one generation. After the hashed ones, every class has one for the samples that
-/// found no room, so those are never dropped.
-pub const CELLS: usize = HASHED_CELLS + Class::COUNT;
+/// Cells in one generation: a power of two.
+pub const CELLS: usize = 1 << 17;
+/// Every class has a spare cell for the samples that found no room, so none is ever dropped.
+pub const SPARE_CELLS: usize = Class::COUNT;
 
-/// Each slot of both tables has such a counter, which is not zero once the slot is taken.
+/// Each slot of a table has such a counter, which is not zero once the slot is taken.
 pub type Claim = u64;
 
 /// A task's name as the kernel stores it, in words that compare quickly.

@@ -1,6 +1,6 @@
 //! Finds a sample's row and cell, and adds the sample to it.
 //!
-//! Both tables are open-addressed arrays. A kernel hash map would take a lock to insert, and
+//! The tables are open-addressed arrays. A kernel hash map would take a lock to insert, and
 //! every system call that reads it would make that CPU's samples skip the program.
 
 use core::mem::offset_of;
@@ -9,7 +9,7 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array, programs::Per
 use aya_log_ebpf::debug;
 use memsrc_common::{
     sample::{Counters, Sample},
-    tables::{CELLS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey, Tag},
+    tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS, Tag},
 };
 
 use crate::{atomic, kernel::Task, key::HashedKey, opaque::opaque};
@@ -27,6 +27,10 @@ static CELL_TABLE: Array<Cell> = table(CELLS);
 static ROW_CLAIMS: Array<Claim> = table(ROWS);
 #[map]
 static CELL_CLAIMS: Array<Claim> = table(CELLS);
+#[map]
+static SPARE_TABLE: Array<Cell> = table(SPARE_CELLS);
+#[map]
+static SPARE_CLAIMS: Array<Claim> = table(SPARE_CELLS);
 
 /// The generation being filled. Only the loader writes it.
 #[unsafe(no_mangle)]
@@ -109,8 +113,8 @@ impl Generation {
             self.row::<{ RowKey::COMMON_WORDS }>(&HashedKey::common(task))
         };
         let cell = row
-            .and_then(|row| self.hashed_cell(Tag::new(row, class)))
-            .or_else(|| self.overflow_cell(context, class));
+            .and_then(|row| self.cell(Tag::new(row, class)))
+            .or_else(|| self.spare_cell(context, class));
         if let Some(cell) = cell {
             // SAFETY: a map value.
             unsafe { add_counters(&raw mut (*cell).counters, &amounts.counters()) };
@@ -149,8 +153,8 @@ impl Generation {
     }
 
     #[inline(always)]
-    fn hashed_cell(self, tag: Tag) -> Option<*mut Cell> {
-        for slot in probes::<HASHED_CELLS>(tag.0.wrapping_mul(MIX)) {
+    fn cell(self, tag: Tag) -> Option<*mut Cell> {
+        for slot in probes::<CELLS>(tag.0.wrapping_mul(MIX)) {
             let index = self.index::<CELLS>(slot);
             let cell = CELL_TABLE.get_ptr_mut(index)?;
             // SAFETY: a map value, whose tag only the CPU that claimed it writes.
@@ -170,12 +174,12 @@ impl Generation {
 
     /// The cell that is kept for `class`, so that a full table costs the owner and nothing else.
     #[inline(always)]
-    fn overflow_cell(self, context: &PerfEventContext, class: usize) -> Option<*mut Cell> {
-        let index = self.index::<CELLS>(HASHED_CELLS + class);
-        let cell = CELL_TABLE.get_ptr_mut(index)?;
+    fn spare_cell(self, context: &PerfEventContext, class: usize) -> Option<*mut Cell> {
+        let index = self.index::<SPARE_CELLS>(class);
+        let cell = SPARE_TABLE.get_ptr_mut(index)?;
         // SAFETY: a map value. CPUs that race here write the same tag.
         unsafe { (&raw mut (*cell).tag).write_volatile(Tag::new(Tag::NO_ROW, class)) };
-        if try_claim(&CELL_CLAIMS, index) {
+        if try_claim(&SPARE_CLAIMS, index) {
             debug!(context, "the tables are full: class {} now counts as other", class);
         }
         Some(cell)

@@ -26,7 +26,7 @@ use crate::{
     host::Host,
     live::{Outcome, Screen, Settings, Theme},
     names::Cgroups,
-    profile::{Key, Names, Profile, Sort},
+    profile::{Key, Names, Sort},
     sampler::{Options, Sampler},
 };
 
@@ -66,7 +66,7 @@ pub async fn run(
     let mut events = events();
     let mut refresh = interval_at(Instant::now() + REFRESH, REFRESH);
     refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut pending, mut cpu_so_far) = (Profile::default(), own_cpu());
+    let mut cpu_so_far = own_cpu();
     let mut outcome = Some(Outcome::Continue);
     loop {
         match outcome {
@@ -87,12 +87,12 @@ pub async fn run(
                 None => Outcome::Quit,
             }),
             _ = refresh.tick() => {
-                sampler.drain(&mut pending)?;
+                sampler.drain(screen.sink())?;
                 let cpu_before = std::mem::replace(&mut cpu_so_far, own_cpu());
-                screen.advance(std::mem::take(&mut pending), sampler.run()?, cpu_so_far.saturating_sub(cpu_before));
+                screen.advance(sampler.run()?, cpu_so_far.saturating_sub(cpu_before));
                 Some(Outcome::Continue)
             }
-            worked = sampler.work(&mut pending) => worked.map(|()| None)?,
+            worked = sampler.work(screen.sink()) => worked.map(|()| None)?,
         };
     }
 }

@@ -71,11 +71,18 @@ impl Screen {
         page.scroll = page.scroll.min(report.rows.len().saturating_sub(self.page_size));
         let visible =
             &report.rows[page.scroll..report.rows.len().min(page.scroll + self.page_size)];
+        let cursor = page.cursor - page.scroll;
+        let extras = self.extras(visible);
         let table = rows::Table {
             report,
             rows: visible,
-            cursor: page.cursor - page.scroll,
-            extras: self.extras(visible.iter().filter_map(|row| row.owner.as_ref())),
+            cursor,
+            peak: extras
+                .iter()
+                .flat_map(|extras| &extras.history)
+                .copied()
+                .fold(f32::MIN_POSITIVE, f32::max),
+            extras,
             intervals: self.shown().intervals,
             throttling: self.shows_cgroups(),
             theme: self.theme,

@@ -73,7 +73,7 @@ pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec
         legend
             .last_mut()
             .into_iter()
-            .for_each(|line| line.extend([theme.cell(place), format!(" {text}").into()]));
+            .for_each(|line| line.extend([theme.cells(place, 1), format!(" {text}").into()]));
     }
 
     let warnings = warnings

@@ -26,7 +26,7 @@ const OWN_COLUMNS: [(&str, &str); 3] = [
         "THR%",
         "Scheduler periods in which the CPU limit stopped it. If this is high, the limit slows it, not a neighbour.",
     ),
-    ("LAST", "Waiting over time (with faults, their number), on the row's own scale."),
+    ("LAST", "Waiting over time (with faults, their number), on one scale for all rows."),
     ("~", "Too few samples to trust; w adds up the whole run."),
 ];
 

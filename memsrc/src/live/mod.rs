@@ -2,6 +2,7 @@
 //! `commands::screen` gives it a terminal and a sampler.
 
 mod draw;
+mod grouping;
 mod header;
 mod help;
 mod histograms;
@@ -12,17 +13,17 @@ mod tests;
 mod theme;
 mod timeline;
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use clap::ValueEnum;
+use grouping::{Grouping, Question};
 pub use keys::Outcome;
-use rustc_hash::FxHashMap;
 pub use theme::Theme;
-use timeline::{History, Span, Timeline};
+use timeline::{Span, Timeline};
 
 use crate::{
     names::Throttling,
-    profile::{Key, Owner, Profile, Report, Run, Sort},
+    profile::{Key, Owner, Report, Row, Run, Sink, Sort, Tally},
     views::columns::Column,
 };
 
@@ -70,6 +71,7 @@ pub struct Screen {
     /// The pages that Enter left, each with its row chosen.
     trail: Vec<Page>,
     page: Page,
+    grouping: Grouping,
     /// The page's rows, until something changes them.
     report: Option<Report>,
     /// How many rows the last frame had room for.
@@ -79,7 +81,7 @@ pub struct Screen {
 /// What a row shows beside its tally.
 #[derive(Default)]
 struct Extras {
-    history: History,
+    history: Vec<f32>,
     throttled: Option<f64>,
 }
 
@@ -98,13 +100,19 @@ impl Screen {
             mode: Mode::Browsing,
             trail: Vec::new(),
             page: Page { by, ..Page::default() },
+            grouping: Grouping::default(),
             report: None,
             page_size: 1,
         }
     }
 
-    /// Adds the samples since the last call, and memsrc's own CPU time in that while.
-    pub fn advance(&mut self, samples: Profile, run: Run, own_cpu: Duration) {
+    /// Takes the samples of the interval under way.
+    pub fn sink(&mut self) -> &mut dyn Sink {
+        &mut self.timeline
+    }
+
+    /// Ends that interval, in which memsrc itself used `own_cpu`.
+    pub fn advance(&mut self, run: Run, own_cpu: Duration) {
         if self.frozen.is_none() {
             // First, so that the timeline's tallies are its own again and need no copying.
             self.report = None;
@@ -112,16 +120,11 @@ impl Screen {
                 throttling.tick();
             }
         }
-        self.timeline.advance(samples, run, own_cpu);
+        self.timeline.advance(run, own_cpu);
     }
 
     fn shown(&self) -> &Timeline {
         self.frozen.as_ref().unwrap_or(&self.timeline)
-    }
-
-    /// Whether `owner` is in every row that was opened on the way here.
-    fn within_trail(&self, owner: &Owner) -> bool {
-        self.trail.iter().all(|page| page.chosen == Some(owner.under(&page.by)))
     }
 
     /// The page's rows, which the caller puts back.
@@ -135,25 +138,34 @@ impl Screen {
         report
     }
 
-    fn make_report(&self) -> Report {
-        let (timeline, by) = (self.shown(), &self.page.by);
-        let mut groups = Profile::default();
-        for (owner, tally) in
-            timeline.tallies(self.span).filter(|(owner, _)| self.within_trail(owner))
-        {
-            groups.add(owner.under(by), tally);
+    fn make_report(&mut self) -> Report {
+        let (timeline, by) = (self.frozen.as_ref().unwrap_or(&self.timeline), &self.page.by);
+        let within = self
+            .trail
+            .iter()
+            .filter_map(|page| Some((page.by.clone(), page.chosen.clone()?)))
+            .collect();
+        self.grouping.update(timeline, Question { by: by.clone(), within, folds: timeline.folds });
+        let mut sums = vec![None::<Rc<Tally>>; self.grouping.rows.len()];
+        for ((_, record), row) in timeline.records().zip(&self.grouping.row_of) {
+            match (row.map(|row| &mut sums[row]), record.tally(self.span)) {
+                (Some(Some(sum)), Some(tally)) => Rc::make_mut(sum).merge(tally),
+                (Some(first), Some(tally)) => *first = Some(tally.clone()),
+                _ => {}
+            }
         }
-        if self.trail.is_empty() {
-            groups.overflow = timeline.overflow(self.span).clone();
-        }
+        let groups = self
+            .grouping
+            .rows
+            .iter()
+            .zip(&sums)
+            .filter_map(|(owner, sum)| Some((owner, sum.as_ref()?)));
+        let overflow =
+            if self.trail.is_empty() { timeline.overflow(self.span) } else { &Tally::default() };
         let filtered = !self.page.filter.trim().is_empty();
-        let mut report = Report::of_groups(
-            timeline.run.clone(),
-            groups,
-            by,
-            self.sort,
-            self.limit.filter(|_| !filtered),
-        );
+        let limit = self.limit.filter(|_| !filtered);
+        let mut report =
+            Report::of_groups(timeline.run.clone(), groups, overflow, by, self.sort, limit);
         if filtered {
             // After the totals, so that a row's share does not depend on the filter.
             let (naming, wanted) = (Column::naming(by), self.page.filter.trim().to_lowercase());
@@ -173,30 +185,35 @@ impl Screen {
         self.page.by.iter().any(|key| key.needs_cgroups())
     }
 
-    /// The extras of the rows in view.
-    #[expect(clippy::mutable_key_type, reason = "a cgroup's names are not hashed")]
-    fn extras<'a>(&mut self, owners: impl Iterator<Item = &'a Owner>) -> FxHashMap<Owner, Extras> {
-        let mut extras: FxHashMap<_, _> =
-            owners.map(|owner| (owner.clone(), Extras::default())).collect();
-        let mut throttling = self.throttling.take();
-        for (owner, history) in
-            self.shown().histories().filter(|(owner, _)| self.within_trail(owner))
-        {
-            let row = owner.under(&self.page.by);
-            let Some(extras) = extras.get_mut(&row) else { continue };
-            extras.history.add(history);
+    /// The extras of each of the rows in view.
+    fn extras(&mut self, rows: &[Row]) -> Vec<Extras> {
+        let mut extras: Vec<_> = rows.iter().map(|_| Extras::default()).collect();
+        let mut place_of = vec![None; self.grouping.rows.len()];
+        for (place, row) in rows.iter().enumerate() {
+            if let Some(index) =
+                row.owner.as_ref().and_then(|owner| self.grouping.rows.get_index_of(owner))
+            {
+                place_of[index] = Some(place);
+            }
+        }
+        let timeline = self.frozen.as_ref().unwrap_or(&self.timeline);
+        for ((owner, record), &row) in timeline.records().zip(&self.grouping.row_of) {
+            let Some((row, place)) =
+                row.and_then(|row| Some((&self.grouping.rows[row], place_of[row]?)))
+            else {
+                continue;
+            };
+            let extras = &mut extras[place];
+            record.history.add_to(&mut extras.history, timeline.intervals);
             // "(no pod)" has no limit of its own, and may have thousands of cgroups.
             let is_one = row.cgroup.is_some() || row.container.is_some() || row.pod.is_some();
-            if let (true, Some(throttling), Some(path)) = (
-                is_one,
-                &mut throttling,
-                owner.cgroup.as_ref().and_then(|cgroup| cgroup.path.as_ref()),
-            ) {
+            let path =
+                owner.cgroup.as_ref().and_then(|cgroup| cgroup.path.as_ref()).filter(|_| is_one);
+            if let (Some(throttling), Some(path)) = (&mut self.throttling, path) {
                 let share = throttling.share(path, self.span == Span::Whole);
                 extras.throttled = extras.throttled.into_iter().chain(share).reduce(f64::max);
             }
         }
-        self.throttling = throttling;
         extras
     }
 

@@ -5,11 +5,10 @@ use ratatui::{
     style::{Style, Stylize},
     text::{Line, Span},
 };
-use rustc_hash::FxHashMap;
 
 use super::{Extras, Theme, theme::sparkline, timeline::HISTORY};
 use crate::{
-    profile::{Owner, Report, Row},
+    profile::{Report, Row},
     views::{
         columns::{Column, is_rough},
         grid::{self, Content, Filled, Need, Shape},
@@ -37,7 +36,9 @@ pub struct Table<'a> {
     /// Those in view.
     pub rows: &'a [Row],
     pub cursor: usize,
-    pub extras: FxHashMap<Owner, Extras>,
+    pub extras: Vec<Extras>,
+    /// The highest figure of their histories.
+    pub peak: f32,
     pub intervals: usize,
     pub throttling: bool,
     pub theme: Theme,
@@ -81,16 +82,12 @@ impl Table<'_> {
             ));
             for (index, shape) in &kept {
                 let text = shape.pad(&filled[*index].cells[number + 1]);
-                line.extend(self.cell(parts[*index], row, text, shape.width, selected));
+                line.extend(self.cell(parts[*index], number, text, shape.width));
                 line.push_span(gap.clone());
             }
             if is_rough(&row.tally, &self.report.run.sampling) { line.dim() } else { line }
         });
         std::iter::once(titles).chain(rows).collect()
-    }
-
-    fn extras(&self, row: &Row) -> Option<&Extras> {
-        self.extras.get(row.owner.as_ref()?)
     }
 
     fn fill(&self, part: Part) -> Filled {
@@ -108,9 +105,7 @@ impl Table<'_> {
                 filled
             }
             Part::Throttled => {
-                let cells = self.rows.iter().map(|row| {
-                    number::percent(self.extras(row).and_then(|extras| extras.throttled))
-                });
+                let cells = self.extras.iter().map(|extras| number::percent(extras.throttled));
                 Filled::new("THR%", Content::Figure, Need::Essential, cells)
             }
             Part::History => Filled::new(
@@ -142,15 +137,9 @@ impl Table<'_> {
         }
     }
 
-    fn cell(
-        &self,
-        part: Part,
-        row: &Row,
-        text: String,
-        width: usize,
-        selected: bool,
-    ) -> Vec<Span<'static>> {
-        let throttled = || self.extras(row).and_then(|extras| extras.throttled).unwrap_or_default();
+    fn cell(&self, part: Part, number: usize, text: String, width: usize) -> Vec<Span<'static>> {
+        let (row, extras, selected) =
+            (&self.rows[number], &self.extras[number], number == self.cursor);
         let (text, style) = match part {
             Part::Report(Column::Bar) => {
                 return self.theme.bar(&row.tally, self.report.run.sampling.main_op(), width);
@@ -160,8 +149,10 @@ impl Table<'_> {
             {
                 (text, Style::new().reversed())
             }
-            Part::Throttled if throttled() >= NOTABLE_THROTTLING => (text, self.theme.warning()),
-            Part::History => (self.history(row, width), self.theme.accent()),
+            Part::Throttled if extras.throttled >= Some(NOTABLE_THROTTLING) => {
+                (text, self.theme.warning())
+            }
+            Part::History => (self.history(&extras.history, width), self.theme.accent()),
             _ => (text, Style::new()),
         };
         vec![Span::styled(text, style)]
@@ -172,17 +163,13 @@ impl Table<'_> {
         self.intervals.div_ceil(width).clamp(1, HISTORY / width)
     }
 
-    /// On the row's own scale, since it is there to show when the row changed.
-    fn history(&self, row: &Row, width: usize) -> String {
-        let figures = self
-            .extras(row)
-            .map(|extras| extras.history.figures(self.intervals))
-            .unwrap_or_default();
+    /// One scale for all rows in view shows who matters. Heights grow with the square root, so
+    /// that a small row's changes show too.
+    fn history(&self, figures: &[f32], width: usize) -> String {
         let chunks = figures.rchunks(self.step(width)).take(width).rev();
-        let means: Vec<_> =
-            chunks.map(|chunk| chunk.iter().sum::<f32>() / chunk.len() as f32).collect();
+        let heights: Vec<_> =
+            chunks.map(|chunk| (chunk.iter().sum::<f32>() / chunk.len() as f32).sqrt()).collect();
         // Short of the top, which keeps neighbouring rows apart.
-        let most = means.iter().copied().fold(f32::MIN_POSITIVE, f32::max) * 8.0 / 5.9;
-        format!("{:>width$}", sparkline(&means, most))
+        format!("{:>width$}", sparkline(&heights, self.peak.sqrt() * 8.0 / 6.9))
     }
 }

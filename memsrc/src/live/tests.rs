@@ -48,10 +48,10 @@ fn screen(run: Run, colour: bool) -> Screen {
     )
 }
 
-fn advance(screen: &mut Screen, samples: Profile) {
+fn advance(screen: &mut Screen) {
     let mut run = screen.timeline.run.clone();
     run.duration += Duration::from_secs(1);
-    screen.advance(samples, run, Duration::from_millis(3));
+    screen.advance(run, Duration::from_millis(3));
 }
 
 /// A minute on a node where a batch job starts halfway through.
@@ -59,7 +59,6 @@ fn node(colour: bool) -> Screen {
     let mut screen = screen(Run { duration: Duration::ZERO, ..run(Source::Ibs) }, colour);
     let load = |samples, level, latency| (samples, Op::Load, level, latency);
     for second in 0..60 {
-        let mut samples = Profile::default();
         let noisy = u32::from(second >= 30);
         for worker in 0..2 {
             let loads = [
@@ -70,13 +69,13 @@ fn node(colour: bool) -> Screen {
                 load(30 * worker, Level::PeerCache, 150),
             ];
             add(
-                &mut samples,
+                screen.sink(),
                 thread(Some("shop/checkout-7d9f"), "app", 812, "java", worker),
                 &loads,
             );
         }
         add(
-            &mut samples,
+            screen.sink(),
             thread(Some("shop/checkout-7d9f"), "envoy", 900, "envoy", 0),
             &[load(200, Level::L1, 0), load(9, Level::L3, 45)],
         );
@@ -87,14 +86,18 @@ fn node(colour: bool) -> Screen {
                 load(400, Level::Dram, 300),
                 load(120, Level::RemoteDram, 520),
             ];
-            add(&mut samples, thread(Some("batch/reindex-x2k"), "job", 4000, "reindex", 0), &loads);
+            add(
+                screen.sink(),
+                thread(Some("batch/reindex-x2k"), "job", 4000, "reindex", 0),
+                &loads,
+            );
         }
         add(
-            &mut samples,
+            screen.sink(),
             thread(None, "evil\x1b[2J.service", 77, "\x07\u{9b}", 0),
             &[load(9, Level::L2, 14)],
         );
-        advance(&mut screen, samples);
+        advance(&mut screen);
     }
     screen
 }
@@ -156,13 +159,12 @@ fn regrouped_sorted_filtered_and_over_the_whole_run() {
 fn faults_after_a_fallback_and_their_help() {
     let fallback = Some(Kind::Unsupported.because("the reason").remedy("The remedy."));
     let mut screen = screen(Run { fallback, ..run(Source::Faults) }, false);
-    let mut samples = Profile::default();
     add(
-        &mut samples,
+        screen.sink(),
         thread(None, "cron.service", 5, "cron", 0),
         &[(40, Op::Fault, Level::Dram, 0), (9, Op::Fault, Level::Io, 0)],
     );
-    advance(&mut screen, samples);
+    advance(&mut screen);
     let pages = ["g", "?"].map(|keys| {
         press(&mut screen, keys);
         text(&mut screen, 80, 18)
@@ -175,9 +177,8 @@ fn a_pause_holds_the_picture_and_loses_nothing() {
     let mut screen = node(false);
     press(&mut screen, "wp");
     let (before, samples) = (text(&mut screen, 80, 24), screen.take_report().total.samples());
-    let mut more = Profile::default();
-    add(&mut more, process(1, "late"), &[(5, Op::Load, Level::Dram, 200)]);
-    advance(&mut screen, more);
+    add(screen.sink(), process(1, "late"), &[(5, Op::Load, Level::Dram, 200)]);
+    advance(&mut screen);
     assert!(before.contains("PAUSED") && text(&mut screen, 80, 24) == before);
     press(&mut screen, "p");
     assert_eq!(screen.take_report().total.samples(), samples + 5);
@@ -218,22 +219,39 @@ fn any_keys_at_any_size_leave_a_way_out() {
 fn endless_churn_keeps_totals_and_bounds_memory() {
     let mut screen = screen(run(Source::Faults), false);
     for second in 0..20 {
-        let mut samples = Profile::default();
         for pid in second * 5000..(second + 1) * 5000 {
             let cgroup = Some(Cgroup::new(pid.into(), None));
             add(
-                &mut samples,
+                screen.sink(),
                 Owner { cgroup, ..process(pid, "brief") },
                 &[(1, Op::Fault, Level::Dram, 0)],
             );
         }
-        advance(&mut screen, samples);
+        advance(&mut screen);
     }
-    let tallies: Vec<_> =
-        screen.timeline.tallies(Span::Whole).map(|(_, tally)| tally.samples()).collect();
+    let tallies: Vec<_> = screen
+        .timeline
+        .records()
+        .map(|(_, record)| record.tally(Span::Whole).unwrap().samples())
+        .collect();
     assert!(tallies.len() < 50_000, "{}", tallies.len());
     assert_eq!(
         tallies.iter().sum::<u64>() + screen.timeline.overflow(Span::Whole).samples(),
         100_000
     );
+}
+
+#[test]
+fn a_name_that_comes_late_replaces_the_id() {
+    let (mut screen, owner) =
+        (screen(run(Source::Ibs), false), thread(Some("shop/late"), "app", 1, "app", 0));
+    let names = &owner.cgroup.clone().unwrap().names;
+    let pod = Some(Pod { namespace: None, name: None, uid: "0123".into() }.into());
+    let complete = names.replace(Names { pod, container: None });
+    for (expected, names_then) in [("›0123", complete), ("›shop/late", Names::default())] {
+        add(screen.sink(), owner.clone(), &[(1, Op::Load, Level::Dram, 200)]);
+        advance(&mut screen);
+        assert!(text(&mut screen, 80, 24).contains(expected));
+        names.replace(names_then);
+    }
 }

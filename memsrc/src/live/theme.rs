@@ -3,7 +3,7 @@
 
 use memsrc_common::Op;
 use ratatui::{
-    style::{Color, Style, Stylize},
+    style::{Color, Style},
     text::Span,
 };
 
@@ -50,14 +50,18 @@ impl Theme {
         self.tint(166).bold()
     }
 
-    pub fn cell(self, place: Place) -> Span<'static> {
-        Span::styled(if self.colour { '▆' } else { glyph(place) }.to_string(), self.place(place))
+    pub fn cells(self, place: Place, count: usize) -> Span<'static> {
+        Span::styled(
+            if self.colour { '▆' } else { glyph(place) }.to_string().repeat(count),
+            self.place(place),
+        )
     }
 
     /// Where the accesses of `op` were served, in exactly `width` cells.
     pub fn bar(self, tally: &Tally, op: Op, width: usize) -> Vec<Span<'static>> {
-        let cells = bar(tally, op, width).map(|place| self.cell(place));
-        cells.chain(std::iter::repeat(" ".not_dim())).take(width).collect()
+        let places: Vec<_> = bar(tally, op, width).collect();
+        let runs = places.chunk_by(PartialEq::eq).map(|run| self.cells(run[0], run.len()));
+        runs.chain([" ".repeat(width - places.len()).into()]).collect()
     }
 }
 

@@ -3,9 +3,8 @@
 use std::{rc::Rc, time::Duration};
 
 use memsrc_common::Op;
-use rustc_hash::FxHashMap;
 
-use crate::profile::{Owner, Profile, Run, Tally};
+use crate::profile::{ByOwner, Owner, Run, Sink, Tally};
 
 /// The intervals that a history holds.
 pub const HISTORY: usize = 120;
@@ -19,36 +18,81 @@ pub enum Span {
     Whole,
 }
 
-/// A figure for each of the last intervals, by the interval's number.
+/// A figure for each of the last intervals, by the interval's number. Each is the top half of an
+/// `f32`, which is exact enough for eight heights.
 #[derive(Clone)]
-pub struct History(Box<[f32; HISTORY]>);
+pub struct History {
+    figures: [u16; HISTORY],
+    /// The interval after the last one that was set. From there on, all figures are 0.
+    end: usize,
+}
 
 impl Default for History {
     fn default() -> Self {
-        Self(Box::new([0.0; HISTORY]))
+        Self { figures: [0; HISTORY], end: 0 }
     }
 }
 
 impl History {
-    pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0.iter()).for_each(|(sum, figure)| *sum += figure);
+    fn get(&self, interval: usize) -> f32 {
+        let is_kept = (self.end.saturating_sub(HISTORY)..self.end).contains(&interval);
+        if is_kept {
+            f32::from_bits(u32::from(self.figures[interval % HISTORY]) << 16)
+        } else {
+            0.0
+        }
     }
 
-    /// The figures once there have been `intervals`, oldest first.
-    pub fn figures(&self, intervals: usize) -> Vec<f32> {
-        (intervals.saturating_sub(HISTORY)..intervals)
-            .map(|interval| self.0[interval % HISTORY])
-            .collect()
+    fn set(&mut self, interval: usize, figure: f32) {
+        for skipped in (self.end..interval).take(HISTORY) {
+            self.figures[skipped % HISTORY] = 0;
+        }
+        self.figures[interval % HISTORY] = (figure.to_bits() >> 16) as u16;
+        self.end = self.end.max(interval + 1);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        let end = self.end.max(other.end);
+        for interval in end.saturating_sub(HISTORY)..end {
+            self.set(interval, self.get(interval) + other.get(interval));
+        }
+    }
+
+    /// Adds the figures up to `sums`, oldest first, once there have been `intervals`.
+    pub fn add_to(&self, sums: &mut Vec<f32>, intervals: usize) {
+        let kept = intervals.saturating_sub(HISTORY)..intervals;
+        sums.resize(kept.len(), 0.0);
+        sums.iter_mut().zip(kept).for_each(|(sum, interval)| *sum += self.get(interval));
     }
 }
 
 #[derive(Clone, Default)]
-struct Record {
-    last: Option<Rc<Tally>>,
+pub struct Record {
+    /// The interval under way. It trades places with `last`, which spares an allocation.
+    next: Rc<Tally>,
+    last: Rc<Tally>,
     whole: Rc<Tally>,
-    history: History,
-    /// The last interval in which it had samples.
-    active: usize,
+    /// Boxed, since a list that doubles would hold twice what it needs.
+    pub history: Box<History>,
+}
+
+impl Record {
+    pub fn tally(&self, span: Span) -> Option<&Rc<Tally>> {
+        Some(self.of(span)).filter(|tally| !tally.is_empty())
+    }
+
+    fn of(&self, span: Span) -> &Rc<Tally> {
+        if span == Span::Last { &self.last } else { &self.whole }
+    }
+
+    /// Ends an interval.
+    fn advance(&mut self) {
+        std::mem::swap(&mut self.last, &mut self.next);
+        Rc::make_mut(&mut self.next).clear();
+        if !self.last.is_empty() {
+            Rc::make_mut(&mut self.whole).merge(&self.last);
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -59,47 +103,38 @@ pub struct Timeline {
     pub interval: Duration,
     /// memsrc's share of one CPU in it.
     pub own_cpu: f64,
-    records: FxHashMap<Owner, Record>,
-    /// For each [`Span`].
-    overflow: [Tally; 2],
-    totals: [Tally; 2],
+    pub folds: usize,
+    records: ByOwner<Record>,
+    /// The samples without an owner.
+    overflow: Record,
+    total: Record,
 }
 
 impl Timeline {
     pub fn new(run: Run) -> Self {
-        let (interval, records, overflow, totals) = Default::default();
-        Self { run, intervals: 0, interval, own_cpu: 0.0, records, overflow, totals }
+        let (interval, records, overflow, total) = Default::default();
+        Self { run, intervals: 0, folds: 0, interval, own_cpu: 0.0, records, overflow, total }
     }
 
-    pub fn advance(&mut self, samples: Profile, run: Run, own_cpu: Duration) {
+    pub fn advance(&mut self, run: Run, own_cpu: Duration) {
         self.interval =
             run.duration.saturating_sub(self.run.duration).max(Duration::from_millis(1));
         self.own_cpu = own_cpu.div_duration_f64(self.interval);
         self.run = run;
-        let slot = self.intervals % HISTORY;
-        for record in self.records.values_mut() {
-            record.last = None;
-            record.history.0[slot] = 0.0;
-        }
-        let mut total = samples.overflow.clone();
         let op = self.run.sampling.main_op();
-        for (owner, tally) in samples.owners {
-            total.merge(&tally);
-            let record = self.records.entry(owner).or_default();
-            Rc::make_mut(&mut record.whole).merge(&tally);
+        let total = Rc::make_mut(&mut self.total.next);
+        for record in self.records.values_mut().chain([&mut self.overflow]) {
+            record.advance();
+            let Some(tally) = record.tally(Span::Last) else { continue };
+            total.merge(tally);
             let figure =
                 if op == Op::Load { tally.wait() as f32 } else { tally.accesses(op) as f32 };
-            record.history.0[slot] = figure / self.interval.as_secs_f32();
-            (record.last, record.active) = (Some(tally), self.intervals);
+            record.history.set(self.intervals, figure / self.interval.as_secs_f32());
         }
-        for ([last, whole], new) in
-            [(&mut self.overflow, samples.overflow), (&mut self.totals, total)]
-        {
-            whole.merge(&new);
-            *last = new;
-        }
+        self.total.advance();
         if self.records.len() > MOST_OWNERS {
             self.fold_idle();
+            self.folds += 1;
         }
         self.intervals += 1;
     }
@@ -107,42 +142,43 @@ impl Timeline {
     /// Folds the half that has been idle for longest: into cgroups while those are few, and the
     /// oldest of all into the `other` row.
     fn fold_idle(&mut self) {
-        let mut ages: Vec<_> = self.records.values().map(|record| record.active).collect();
+        let mut ages: Vec<_> = self.records.values().map(|record| record.history.end).collect();
         let median = *ages.select_nth_unstable(self.records.len() / 2).1;
         let is_idle =
-            |_: &Owner, record: &mut Record| record.active <= median && record.last.is_none();
-        let mut idle: Vec<_> = self.records.extract_if(is_idle).collect();
-        idle.sort_unstable_by_key(|(_, record)| std::cmp::Reverse(record.active));
+            |_: &Owner, record: &mut Record| record.history.end <= median && record.last.is_empty();
+        let mut idle: Vec<_> = self.records.extract_if(.., is_idle).collect();
+        idle.sort_unstable_by_key(|(_, record)| std::cmp::Reverse(record.history.end));
         let room = self.records.len() + MOST_OWNERS / 4;
         for (owner, record) in idle {
             let heir = Owner { process: None, tid: None, thread_name: None, ..owner };
             if self.records.len() >= room && !self.records.contains_key(&heir) {
-                self.overflow[Span::Whole as usize].merge(&record.whole);
+                Rc::make_mut(&mut self.overflow.whole).merge(&record.whole);
                 continue;
             }
             let heir = self.records.entry(heir).or_default();
             Rc::make_mut(&mut heir.whole).merge(&record.whole);
-            heir.history.add(&record.history);
-            heir.active = heir.active.max(record.active);
+            heir.history.merge(&record.history);
         }
     }
 
-    pub fn tallies(&self, span: Span) -> impl Iterator<Item = (&Owner, &Rc<Tally>)> {
-        self.records.iter().filter_map(move |(owner, record)| match span {
-            Span::Last => Some((owner, record.last.as_ref()?)),
-            Span::Whole => Some((owner, &record.whole)),
-        })
-    }
-
-    pub fn histories(&self) -> impl Iterator<Item = (&Owner, &History)> {
-        self.records.iter().map(|(owner, record)| (owner, &record.history))
+    /// New ones come last, and the order changes only with `folds`.
+    pub fn records(&self) -> impl Iterator<Item = (&Owner, &Record)> {
+        self.records.iter()
     }
 
     pub fn overflow(&self, span: Span) -> &Tally {
-        &self.overflow[span as usize]
+        self.overflow.of(span)
     }
 
     pub fn total(&self, span: Span) -> &Tally {
-        &self.totals[span as usize]
+        self.total.of(span)
+    }
+}
+
+impl Sink for Timeline {
+    fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally {
+        let record =
+            owner.map_or(&mut self.overflow, |owner| self.records.entry(owner).or_default());
+        Rc::make_mut(&mut record.next)
     }
 }

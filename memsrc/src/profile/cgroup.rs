@@ -3,9 +3,11 @@
 use std::{
     cell::RefCell,
     cmp::Ordering,
-    hash::{Hash, Hasher},
+    hash::{BuildHasher, Hash, Hasher},
     rc::Rc,
 };
+
+use rustc_hash::FxBuildHasher;
 
 /// As many digits of an id as the runtimes show.
 const SHORT_ID: usize = 12;
@@ -73,11 +75,14 @@ pub struct Cgroup {
     pub path: Option<String>,
     /// A runtime may write a name down after the first samples, which then get it too.
     pub names: RefCell<Names>,
+    /// Of its identity, which is long and hashed often.
+    hash: u64,
 }
 
 impl Cgroup {
     pub fn new(id: u64, path: Option<String>) -> Rc<Self> {
-        Rc::new(Self { id, path, names: RefCell::default() })
+        let hash = FxBuildHasher.hash_one(path.as_deref().ok_or(id));
+        Rc::new(Self { id, path, names: RefCell::default(), hash })
     }
 
     fn identity(&self) -> Result<&str, u64> {
@@ -107,6 +112,6 @@ impl Ord for Cgroup {
 
 impl Hash for Cgroup {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
+        self.hash.hash(state);
     }
 }

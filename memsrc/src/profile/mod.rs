@@ -12,24 +12,36 @@ pub use cgroup::{Cgroup, Container, Names, Pod};
 pub use owner::{Key, Name, Owner, Process};
 pub use report::{Report, Row, Sort};
 pub use run::{Lost, Mode, Operations, Rate, Reported, Run, Sampling, Scope, Selector, Source};
-use rustc_hash::FxHashMap;
 pub use tally::{Counts, Latency, Place, Tally};
+
+/// In the order of insertion. Owners leave the kernel's tables in the same order each time, so
+/// every pass over tens of thousands of them walks memory from front to back.
+pub type ByOwner<V> = indexmap::IndexMap<Owner, V, rustc_hash::FxBuildHasher>;
 
 /// Samples, added up by owner.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     /// Shared, so that a report copies only what it has to add up.
-    pub owners: FxHashMap<Owner, Rc<Tally>>,
+    pub owners: ByOwner<Rc<Tally>>,
     /// Samples whose owner found no room in the kernel's tables.
     pub overflow: Tally,
 }
 
-impl Profile {
-    pub fn tally_mut(&mut self, owner: Owner) -> &mut Tally {
-        Rc::make_mut(self.owners.entry(owner).or_default())
-    }
+/// Where the sampler puts what it drains.
+pub trait Sink {
+    /// The tally to add an owner's samples to. Those that found no room in the kernel have none.
+    fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally;
+}
 
-    pub fn add(&mut self, owner: Owner, tally: &Rc<Tally>) {
+impl Sink for Profile {
+    fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally {
+        owner
+            .map_or(&mut self.overflow, |owner| Rc::make_mut(self.owners.entry(owner).or_default()))
+    }
+}
+
+impl Profile {
+    fn add(&mut self, owner: Owner, tally: &Rc<Tally>) {
         self.owners
             .entry(owner)
             .and_modify(|sum| Rc::make_mut(sum).merge(tally))

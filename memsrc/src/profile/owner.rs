@@ -54,19 +54,18 @@ impl Name {
 }
 
 impl From<&[u8]> for Name {
-    /// Stops at the first NUL, since older kernels leave the rest of a longer name behind it.
     fn from(bytes: &[u8]) -> Self {
-        let mut name = [0; 16];
-        for (to, from) in name.iter_mut().zip(bytes.iter().take_while(|&&byte| byte != 0)) {
-            *to = *from;
-        }
-        Self(name)
+        let padded: [u8; 16] = std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
+        bytemuck::must_cast::<_, RawName>(padded).into()
     }
 }
 
 impl From<RawName> for Name {
+    /// Stops at the first NUL, since older kernels leave the rest of a longer name behind it.
     fn from(words: RawName) -> Self {
-        bytemuck::bytes_of(&words).into()
+        let name = u128::from_le_bytes(bytemuck::must_cast(words));
+        let length = name.to_le_bytes().iter().position(|&byte| byte == 0).unwrap_or(15);
+        Self((name & ((1 << (8 * length)) - 1)).to_le_bytes())
     }
 }
 

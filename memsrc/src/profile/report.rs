@@ -1,6 +1,6 @@
 //! A profile made ready to show: grouped, ranked and cut to length.
 
-use std::rc::Rc;
+use std::{cmp::Reverse, rc::Rc};
 
 use memsrc_common::Op;
 
@@ -80,41 +80,45 @@ pub struct Report {
 
 impl Report {
     pub fn new(run: Run, profile: &Profile, by: &[Key], sort: Sort, limit: Option<usize>) -> Self {
-        let mut groups = Profile { overflow: profile.overflow.clone(), ..Profile::default() };
+        let mut groups = Profile::default();
         for (owner, tally) in &profile.owners {
             groups.add(owner.under(by), tally);
         }
-        Self::of_groups(run, groups, by, sort, limit)
+        Self::of_groups(run, groups.owners.iter(), &profile.overflow, by, sort, limit)
     }
 
-    /// From a profile whose owners have only the parts that `by` names.
-    pub fn of_groups(
+    /// From owners that have only the parts that `by` names.
+    pub fn of_groups<'a>(
         run: Run,
-        profile: Profile,
+        groups: impl Iterator<Item = (&'a Owner, &'a Rc<Tally>)>,
+        overflow: &Tally,
         by: &[Key],
         sort: Sort,
         limit: Option<usize>,
     ) -> Self {
-        let mut total = profile.overflow.clone();
-        for tally in profile.owners.values() {
-            total.merge(tally);
-        }
         let op = run.sampling.main_op();
-        let mut ranked: Vec<_> = profile
-            .owners
-            .into_iter()
-            .map(|(owner, tally)| (sort.rank(&tally, op), owner, tally))
-            .collect();
-        ranked.sort_unstable_by(|(a, a_owner, _), (b, b_owner, _)| {
-            b.partial_cmp(a).unwrap_or(std::cmp::Ordering::Equal).then_with(|| a_owner.cmp(b_owner))
-        });
+        let mut total = overflow.clone();
+        let rank = |(owner, tally): (&'a Owner, &'a Rc<Tally>)| {
+            total.merge(tally);
+            (
+                Reverse(sort.rank(tally, op).map(f64::to_bits)),
+                owner.process.map(|process| process.pid),
+                owner,
+                tally,
+            )
+        };
+        let mut ranked: Vec<_> = groups.map(rank).collect();
+        // The bits of figures that are not negative order as the figures do.
+        ranked.sort_unstable_by(|a, b| (a.0, a.1, a.2).cmp(&(b.0, b.1, b.2)));
         let cut = ranked.split_off(limit.unwrap_or(usize::MAX).min(ranked.len()));
-        let overflowed = profile.overflow.samples();
-        let mut other = profile.overflow;
+        let overflowed = overflow.samples();
+        let mut other = overflow.clone();
         for (.., tally) in &cut {
             other.merge(tally);
         }
-        let rows = ranked.into_iter().map(|(_, owner, tally)| Row { owner: Some(owner), tally });
+        let rows = ranked
+            .into_iter()
+            .map(|(.., owner, tally)| Row { owner: Some(owner.clone()), tally: tally.clone() });
         let other = (!other.is_empty()).then_some(Row { owner: None, tally: other.into() });
         let rows = rows.chain(other).collect();
         Self { run, by: by.into(), sort, rows, total, cut: cut.len(), overflowed }

@@ -24,7 +24,7 @@ use crate::{
     host::{CpuList, Host},
     names::Cgroups,
     pmu::{Plan, Pmu, Request},
-    profile::{Key, Operations, Profile, Rate, Run, Sampling, Scope, Source},
+    profile::{Key, Operations, Rate, Run, Sampling, Scope, Sink, Source},
 };
 
 /// The time between drains when the tables are full, and when they are nearly empty.
@@ -202,9 +202,9 @@ impl Sampler {
         self.watch.as_ref().map(|watch| &watch.cgroups)
     }
 
-    /// Waits for the next thing to do and does it: a drain into `profile`, or a CPU or cgroup that
+    /// Waits for the next thing to do and does it: a drain into `sink`, or a CPU or cgroup that
     /// came or went. Call it in a loop. Cancelling it loses nothing.
-    pub async fn work(&mut self, profile: &mut Profile) -> Result<()> {
+    pub async fn work(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let cgroups_changed = async {
             match &self.watch {
                 Some(watch) => watch.changed().await,
@@ -212,7 +212,7 @@ impl Sampler {
             }
         };
         tokio::select! {
-            () = sleep_until(self.drained + self.drain_interval) => self.drain(profile),
+            () = sleep_until(self.drained + self.drain_interval) => self.drain(sink),
             changed = cgroups_changed => changed.and_then(|()| self.watch.as_mut().map_or(Ok(()), Watch::update)),
             changed = self.hotplug.changed() => {
                 changed?;
@@ -224,10 +224,10 @@ impl Sampler {
         }
     }
 
-    /// Moves what the kernel has counted into `profile`.
-    pub fn drain(&mut self, profile: &mut Profile) -> Result<()> {
+    /// Moves what the kernel has counted into `sink`.
+    pub fn drain(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.follow_cpus()?;
-        let fill = self.empty_tables(profile)?;
+        let fill = self.empty_tables(sink)?;
         let now = Instant::now();
         let (shortest, longest) = DRAIN_INTERVALS;
         let scaled = (now - self.drained).mul_f64(TARGET_FILL / fill.max(0.01));
@@ -237,14 +237,14 @@ impl Sampler {
     }
 
     /// Returns how full they were.
-    fn empty_tables(&mut self, profile: &mut Profile) -> Result<f64> {
+    fn empty_tables(&mut self, sink: &mut dyn Sink) -> Result<f64> {
         let drained = self.program.drain()?;
         let fill = drained.fill();
         // Only now, so that every cgroup that has samples is known.
         if let Some(watch) = &mut self.watch {
             watch.update()?;
         }
-        drained.add_to(profile, self.cgroups());
+        drained.add_to(sink, self.cgroups());
         if let Some(watch) = &mut self.watch {
             watch.cgroups.drained();
         }
@@ -264,12 +264,12 @@ impl Sampler {
         Ok(())
     }
 
-    /// Stops sampling and moves the last samples into `profile`.
-    pub fn stop(mut self, profile: &mut Profile) -> Result<Run> {
+    /// Stops sampling and moves the last samples into `sink`.
+    pub fn stop(mut self, sink: &mut dyn Sink) -> Result<Run> {
         self.cpus.disable()?;
         self.drained = Instant::now();
         self.cpus.read()?;
-        self.empty_tables(profile)?;
+        self.empty_tables(sink)?;
         self.run()
     }
 

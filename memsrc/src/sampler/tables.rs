@@ -15,18 +15,19 @@ use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions};
 use memsrc_common::{
     config::{Keys, Switch},
-    tables::{CELLS, Cell, Claim, GENERATIONS, HASHED_CELLS, ROWS, Row, RowKey},
+    tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS},
 };
 
 use super::grace::Grace;
 use crate::{
     names::Cgroups,
-    profile::{Name, Operations, Owner, Process, Profile},
+    profile::{Name, Operations, Owner, Process, Sink},
 };
 
 pub struct Tables {
     rows: Table<Row, ROWS>,
     cells: Table<Cell, CELLS>,
+    spares: Table<Cell, SPARE_CELLS>,
     filling: Array<MapData, u32>,
     generation: usize,
     grace: Grace,
@@ -43,6 +44,7 @@ impl Tables {
         Ok(Self {
             rows: Table::new(take("ROW_TABLE")?, take("ROW_CLAIMS")?),
             cells: Table::new(take("CELL_TABLE")?, take("CELL_CLAIMS")?),
+            spares: Table::new(take("SPARE_TABLE")?, take("SPARE_CLAIMS")?),
             filling: take(".data.filling")?.try_into()?,
             generation: 0,
             grace: Grace::new()?,
@@ -57,7 +59,8 @@ impl Tables {
         self.filling.set(0, u32::from(self.generation == 1), 0)?;
         self.grace.wait()?;
 
-        let (rows, cells) = (self.rows.empty(idle)?, self.cells.empty(idle)?);
+        let (rows, mut cells) = (self.rows.empty(idle)?, self.cells.empty(idle)?);
+        cells.extend(self.spares.empty(idle)?);
         Ok(Drained { rows, cells, keys: self.keys, operations: self.operations })
     }
 }
@@ -73,13 +76,10 @@ pub struct Drained {
 impl Drained {
     /// How full the fuller table was, from 0 to 1.
     pub fn fill(&self) -> f64 {
-        f64::max(
-            self.rows.len() as f64 / ROWS as f64,
-            self.cells.len() as f64 / HASHED_CELLS as f64,
-        )
+        f64::max(self.rows.len() as f64 / ROWS as f64, self.cells.len() as f64 / CELLS as f64)
     }
 
-    pub fn add_to(self, profile: &mut Profile, cgroups: Option<&Cgroups>) {
+    pub fn add_to(self, sink: &mut dyn Sink, cgroups: Option<&Cgroups>) {
         // In the order of their rows, so that each owner is looked up once.
         let mut order: Vec<_> =
             self.cells.iter().map(|(_, cell)| (cell.tag, &cell.counters)).collect();
@@ -89,12 +89,9 @@ impl Drained {
             .filter(|((_, class), _)| self.operations.include(class.op))
             .peekable();
         let mut rows = self.rows.iter();
-        profile.owners.reserve(self.rows.len().saturating_sub(profile.owners.len()));
         while let Some(&((slot, _), _)) = wanted.peek() {
-            let tally = match rows.find(|(row, _)| *row == slot) {
-                Some((_, row)) => profile.tally_mut(owner(&row.key, self.keys, cgroups)),
-                None => &mut profile.overflow,
-            };
+            let row = rows.find(|(row, _)| *row == slot);
+            let tally = sink.tally_mut(row.map(|(_, row)| owner(&row.key, self.keys, cgroups)));
             while let Some(((_, class), counters)) = wanted.next_if(|((row, _), _)| *row == slot) {
                 tally.add(class, counters);
             }
@@ -102,32 +99,56 @@ impl Drained {
     }
 }
 
-/// All generations of a table of `SLOTS`, and their claims.
+/// A table of `SLOTS`, and their claims.
 struct Table<T, const SLOTS: usize> {
-    slots: Map,
-    claims: Map,
-    entry: PhantomData<T>,
+    slots: Generations<T, SLOTS>,
+    claims: Generations<Claim, SLOTS>,
 }
 
 impl<T: Pod, const SLOTS: usize> Table<T, SLOTS> {
     fn new(slots: Map, claims: Map) -> Self {
-        Self { slots, claims, entry: PhantomData }
+        Self { slots: Generations::new(slots), claims: Generations::new(claims) }
     }
 
     /// Frees the claimed slots of an idle generation, and returns their numbers and contents.
-    fn empty(&self, generation: usize) -> Result<Vec<(usize, T)>, MapError> {
-        // Mapped only for now, since all of a mapped map counts as this process's memory.
-        let mut claims = Window::<Claim>::map(&self.claims, generation * SLOTS, SLOTS)?;
-        let Some(first) = claims.iter().position(|claim| *claim != 0) else {
+    fn empty(&mut self, generation: usize) -> Result<Vec<(usize, T)>, MapError> {
+        let claims = self.claims.get(generation)?.iter_mut().enumerate();
+        let claimed: Vec<_> = claims
+            .filter(|(_, claim)| **claim != 0)
+            .map(|(slot, claim)| {
+                *claim = 0;
+                slot
+            })
+            .collect();
+        if claimed.is_empty() {
             return Ok(Vec::new());
-        };
-        let mut slots = Window::<T>::map(&self.slots, generation * SLOTS, SLOTS)?;
-        let claimed = claims.iter_mut().enumerate().skip(first).filter(|(_, claim)| **claim != 0);
-        let release = |(slot, claim): (usize, &mut Claim)| {
-            *claim = 0;
-            (slot, std::mem::replace(&mut slots[slot], T::zeroed()))
-        };
-        Ok(claimed.map(release).collect())
+        }
+        // A loop of its own, in which the processor can wait for many cache misses at once.
+        let slots = self.slots.get(generation)?;
+        Ok(claimed
+            .into_iter()
+            .map(|slot| (slot, std::mem::replace(&mut slots[slot], T::zeroed())))
+            .collect())
+    }
+}
+
+/// An array map. Each generation is mapped when it is first needed, since all that is mapped
+/// counts as this process's memory.
+struct Generations<T, const SLOTS: usize> {
+    map: Map,
+    windows: [Option<Window<T>>; GENERATIONS],
+}
+
+impl<T: Pod, const SLOTS: usize> Generations<T, SLOTS> {
+    fn new(map: Map) -> Self {
+        Self { map, windows: Default::default() }
+    }
+
+    fn get(&mut self, generation: usize) -> Result<&mut [T], MapError> {
+        Ok(match &mut self.windows[generation] {
+            Some(window) => window,
+            unmapped => unmapped.insert(Window::map(&self.map, generation * SLOTS, SLOTS)?),
+        })
     }
 }
 
@@ -149,7 +170,7 @@ fn owner(key: &RowKey, keys: Keys, cgroups: Option<&Cgroups>) -> Owner {
     }
 }
 
-/// Entries of an array map, mapped into this process while the kernel program leaves them alone.
+/// Entries of an array map, to be used only while the kernel program leaves them alone.
 pub struct Window<T> {
     bytes: MmapMut,
     entry: PhantomData<T>,
@@ -161,7 +182,7 @@ impl<T: Pod> Window<T> {
         let mut options = MmapOptions::new();
         // Populated, or memsrc would show up in its own count of page faults.
         options.populate().offset((first * size_of::<T>()) as u64).len(count * size_of::<T>());
-        // SAFETY: the map cannot shrink, and the caller keeps the program away from these entries.
+        // SAFETY: the map cannot shrink, and any bytes are a valid `T`.
         let bytes = unsafe { options.map_mut(map.fd().as_fd().as_raw_fd())? };
         Ok(Self { bytes, entry: PhantomData })
     }

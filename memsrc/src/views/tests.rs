@@ -12,8 +12,8 @@ use super::*;
 use crate::{
     error::Kind,
     profile::{
-        Key, Lost, Operations, Owner, Process, Profile, Rate, Reported, Run, Sampling, Scope, Sort,
-        Source,
+        Key, Lost, Operations, Owner, Process, Profile, Rate, Reported, Run, Sampling, Scope, Sink,
+        Sort, Source,
     },
 };
 
@@ -50,8 +50,8 @@ pub fn process(pid: u32, name: &str) -> Owner {
     }
 }
 
-pub fn add(profile: &mut Profile, owner: Owner, batches: &[Batch]) {
-    let tally = profile.tally_mut(owner);
+pub fn add(sink: &mut dyn Sink, owner: Owner, batches: &[Batch]) {
+    let tally = sink.tally_mut(Some(owner));
     for &(samples, op, level, latency) in batches {
         for index in 0..samples {
             let sample = Sample {

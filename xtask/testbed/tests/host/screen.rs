@@ -12,7 +12,7 @@ fn shows_a_process_and_its_threads_and_quits() {
     let mut screen = Terminal::start(command(&format!("top --source faults -p {}", busy.pid())));
     screen.await_output("busybody");
     screen.press("\r");
-    screen.await_output("THREAD");
+    screen.await_output("thread");
     screen.press("q");
     assert!(screen.wait().success() && screen.echoes());
 }
