@@ -2,11 +2,13 @@
 //!
 //! The command line is the interface; see the README. Data flows one way: `host` describes the
 //! machine, `pmu` plans and opens events, `sampler` drains the kernel's tables into a `profile`,
-//! `names` says whose cgroups are in it, and `views` and the `live` screen show that.
+//! `names` says whose cgroups are in it, and `views`, the `live` screen and the `exporter`
+//! show that.
 
 mod commands;
 mod diagnosis;
 mod error;
+mod exporter;
 mod host;
 mod live;
 mod names;
@@ -15,7 +17,7 @@ mod profile;
 mod sampler;
 mod views;
 
-pub use commands::main;
+pub use commands::{command, main};
 
 /// Settings that make a property test quick and repeatable.
 #[cfg(test)]

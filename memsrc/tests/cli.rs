@@ -23,7 +23,8 @@ fn memsrc(arguments: &[&str], input: &[u8]) -> (i32, String, String) {
 
 #[test]
 fn help() {
-    let pages = [&["-h"][..], &["top", "-h"], &["decode", "-h"], &["doctor", "-h"]];
+    let pages =
+        [&["-h"][..], &["top", "-h"], &["serve", "-h"], &["decode", "-h"], &["doctor", "-h"]];
     insta::assert_snapshot!(pages.map(|arguments| memsrc(arguments, b"").1).join("\n\n"));
 }
 

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each benchmark, with the guest that it needs.
-const BENCHMARKS: [(&str, Option<Hardware>); 7] = [
+const BENCHMARKS: [(&str, Option<Hardware>); 10] = [
     ("instructions", Some(Hardware::Counting)),
     ("cpu", None),
     ("program", None),
@@ -18,6 +18,9 @@ const BENCHMARKS: [(&str, Option<Hardware>); 7] = [
     ("kernel-memory", Some(Hardware::ManyCpus)),
     ("cgroups", None),
     ("screen", None),
+    ("serve", None),
+    ("slowdown", None),
+    ("soak", None),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

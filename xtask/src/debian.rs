@@ -88,7 +88,12 @@ impl Unpacked {
 
     /// The search path of the libraries in here.
     pub fn libraries(&self) -> String {
-        let folders = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib"];
+        let folders = [
+            "usr/lib/x86_64-linux-gnu",
+            "lib/x86_64-linux-gnu",
+            "usr/lib",
+            "usr/lib/x86_64-linux-gnu/systemd",
+        ];
         folders.map(|folder| self.root.join(folder).display().to_string()).join(":")
     }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod debian;
+mod dist;
 mod ebpf;
 mod mutants;
 mod test;
@@ -43,6 +44,8 @@ enum Task {
         #[arg(value_parser = PossibleValuesParser::new(bench::names()))]
         only: Vec<String>,
     },
+    /// Make a .deb, an .rpm and a tarball in target/dist
+    Dist,
     /// Run clippy on every crate and its tests, with warnings denied
     Clippy,
     /// Rebuild the committed kernel program
@@ -65,6 +68,7 @@ fn main() -> Result<()> {
         }),
         Task::Mutants => mutants::run(&sh),
         Task::Bench { only } => bench::run(&sh, &only),
+        Task::Dist => dist::run(&sh),
         Task::Clippy => {
             cmd!(sh, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
             cmd!(sh, "cargo clippy --locked --package testbed --test * -- --deny warnings")

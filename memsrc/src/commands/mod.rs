@@ -6,12 +6,13 @@ mod doctor;
 mod options;
 mod output;
 mod screen;
+mod serve;
 mod signals;
 mod top;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::{
     error::{Context, Result},
@@ -43,6 +44,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 this machine cannot do it, 4 not
 enum Command {
     /// Sample memory accesses and show who makes them
     Top(Box<top::Args>),
+    /// Sample all the time, and export the counts to Prometheus
+    Serve(Box<serve::Args>),
     /// Say what this machine can sample, what it cannot, and what to change
     Doctor(doctor::Args),
     /// Explain data_src words
@@ -58,9 +61,14 @@ enum TextOrJson {
     Json,
 }
 
+/// The command line's definition, from which man pages and completions are made.
+pub fn command() -> clap::Command {
+    Cli::command().mut_subcommand("serve", serve::adapt)
+}
+
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     if cli.verbose {
         env_logger::Builder::new().filter_module("memsrc", log::LevelFilter::Debug).init();
     }
@@ -77,6 +85,7 @@ fn run(command: Command) -> Result<ExitCode> {
     runtime.block_on(async {
         match command {
             Command::Top(args) => top::run(&host, *args).await,
+            Command::Serve(args) => serve::run(&host, *args).await,
             Command::Doctor(args) => doctor::run(&host, &args),
             Command::Decode(args) => decode::run(&args),
         }

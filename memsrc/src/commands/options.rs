@@ -92,6 +92,7 @@ impl SamplingArgs {
             rate: self.freq.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             ldlat: self.ldlat,
             operations: self.operations,
+            pace: sampler::Pace::Brief,
             scope: scope.scope(),
             host_root: scope.host_root.clone(),
             keys: keys.into(),

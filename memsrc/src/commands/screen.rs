@@ -10,10 +10,7 @@ use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyEventKind},
 };
-use rustix::{
-    process::{Signal, getpid, kill_process},
-    time::{ClockId, clock_gettime},
-};
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::{
     signal::unix::SignalKind,
     sync::mpsc,
@@ -23,7 +20,7 @@ use tokio::{
 use super::signals::Signals;
 use crate::{
     error::{Context, Result},
-    host::Host,
+    host::{Host, own_cpu},
     live::{Outcome, Screen, Settings, Theme},
     names::Cgroups,
     profile::{Key, Names, Sort},
@@ -31,6 +28,11 @@ use crate::{
 };
 
 const REFRESH: Duration = Duration::from_secs(1);
+/// Those that people send, and that would end the process with the terminal still taken over.
+const ENDING_SIGNALS: [i32; 8] = {
+    use libc::{SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGABRT, SIGALRM, SIGUSR1, SIGUSR2]
+};
 
 pub fn is_possible() -> bool {
     io::stdout().is_terminal()
@@ -45,12 +47,7 @@ pub async fn run(
     sort: Sort,
     limit: Option<usize>,
 ) -> Result<ExitCode> {
-    let mut ends = Signals::of(&[
-        SignalKind::interrupt(),
-        SignalKind::terminate(),
-        SignalKind::hangup(),
-        SignalKind::quit(),
-    ])?;
+    let mut ends = Signals::of(&ENDING_SIGNALS.map(SignalKind::from_raw))?;
     let mut stops = Signals::of(&[SignalKind::from_raw(libc::SIGTSTP)])?;
     let asked = std::mem::take(&mut options.keys);
     options.keys = available_keys(host, &asked);
@@ -129,10 +126,6 @@ fn first_key(options: &Options, cgroups: Option<&Cgroups>) -> Key {
     } else {
         Key::Comm
     }
-}
-
-fn own_cpu() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
 /// Keys and resizes, until the terminal goes away.

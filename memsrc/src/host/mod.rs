@@ -12,12 +12,14 @@ use std::{
     fs,
     path::{Path, PathBuf},
     str::FromStr,
+    time::Duration,
 };
 
 pub use cpu_list::CpuList;
 pub use numa::MemoryBlocks;
 pub use privileges::Capability;
 pub use processor::Vendor;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::error::{Context, Kind, Result};
 
@@ -69,6 +71,11 @@ impl Host {
         let bytes = fs::read(self.path(relative)).ok()?;
         field(&String::from_utf8_lossy(&bytes), name).map(str::to_owned)
     }
+}
+
+/// The CPU time that this process has used.
+pub fn own_cpu() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
 pub fn value<T: FromStr>(path: &Path) -> Option<T> {

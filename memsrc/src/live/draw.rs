@@ -140,8 +140,14 @@ impl Screen {
             [Key::Node] => "node",
             _ => "row",
         };
-        let count =
-            number::count_of((report.rows.len() + report.cut.saturating_sub(1)) as u64, noun);
+        // Neither "(no pod)" nor "(other)" is one.
+        let is_one = |owner: &Owner| match self.page.by[..] {
+            [Key::Pod] => owner.pod.is_some(),
+            [Key::Container] => owner.container.is_some(),
+            _ => true,
+        };
+        let named = report.rows.iter().filter(|row| row.owner.as_ref().is_some_and(is_one)).count();
+        let count = number::count_of((named + report.cut) as u64, noun);
         let opened =
             self.trail.iter().filter_map(|page| Some(label(page.chosen.as_ref()?, &page.by)));
         let path = opened.chain([count]).collect::<Vec<_>>().join(" › ");
@@ -163,12 +169,12 @@ impl Screen {
             Mode::Browsing => [
                 Some(("q", "quit")),
                 Some(("?", "help")),
-                self.next_key().map(|_| ("Enter", "open")),
+                self.next_key().map(|_| ("↵", "open")),
                 (!self.trail.is_empty()).then_some(("Esc", "back")),
                 Some(("g", "group")),
                 Some(("s", "sort")),
                 Some(("/", "filter")),
-                Some(("w", if self.span == Span::Last { "whole run" } else { "last second" })),
+                Some(("w", if self.span == Span::Last { "whole" } else { "last" })),
                 Some(("p", if self.frozen.is_some() { "resume" } else { "pause" })),
             ]
             .into_iter()
@@ -177,7 +183,7 @@ impl Screen {
         };
         let mut line = Line::default();
         for (key, action) in hints {
-            if line.width() + key.len() + 1 + action.len() <= width {
+            if line.width() + key.chars().count() + 1 + action.len() <= width {
                 line.extend([
                     Text::styled(key, self.theme.accent().bold()),
                     format!(" {action}  ").dim(),

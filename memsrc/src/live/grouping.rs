@@ -38,11 +38,22 @@ impl Grouping {
         }
         let Question { by, within, .. } = &self.question;
         for (owner, _) in timeline.records().skip(self.row_of.len()) {
-            let inside = within.iter().all(|(keys, row)| owner.under(keys) == *row);
-            self.row_of.push(inside.then(|| self.rows.insert_full(owner.under(by)).0));
+            let inside = within
+                .iter()
+                .enumerate()
+                .all(|(depth, (keys, row))| row_within(owner, keys, &within[..depth]) == *row);
+            self.row_of
+                .push(inside.then(|| self.rows.insert_full(row_within(owner, by, within)).0));
             let names =
                 owner.cgroup.iter().map(|cgroup| (cgroup.clone(), cgroup.names.borrow().clone()));
             self.provisional.extend(names.filter(|(_, names)| !names.are_complete()));
         }
     }
+}
+
+/// Inside a pod, its containers do not repeat its name.
+fn row_within(owner: &Owner, by: &[Key], within: &[(Vec<Key>, Owner)]) -> Owner {
+    let row = owner.under(by);
+    let in_pod = within.iter().any(|(keys, _)| keys.contains(&Key::Pod));
+    Owner { pod: row.pod.filter(|_| !in_pod), ..row }
 }

@@ -50,7 +50,12 @@ pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec
         format!("{why}PAGE FAULTS, which are not cache misses.")
     });
     let losses = (!losses.is_empty()).then(|| format!("Lost: {}.", losses.join("; ")));
-    let note = run.notes.first().map(|note| harmless(note).into_owned());
+    let more = if run.notes.len() > 1 {
+        format!("{} notes (? shows all): ", run.notes.len())
+    } else {
+        String::new()
+    };
+    let note = run.notes.first().map(|note| more + &harmless(note));
     let warnings = [faults, losses, note].into_iter().flatten();
 
     let op = run.sampling.main_op();

@@ -19,6 +19,10 @@ impl Screen {
             (true, _, KeyCode::Char('c' | '\\'))
             | (false, Mode::Browsing, KeyCode::Char('q' | 'Q')) => return Outcome::Quit,
             (true, _, KeyCode::Char('z')) => return Outcome::Suspend,
+            (true, Mode::Filtering, KeyCode::Char('u')) => {
+                self.page.filter.clear();
+                self.back_to_top();
+            }
             (true, ..) => {}
             (_, Mode::Help, _) => self.mode = Mode::Browsing,
             (_, Mode::Filtering, code) => self.edit_filter(code),
@@ -101,14 +105,14 @@ impl Screen {
     }
 
     fn regroup(&mut self, backwards: bool) {
-        let key = cycle(&self.available, self.page.by[0], backwards);
+        let key = cycle(&self.groupings(), self.page.by[0], backwards);
         (self.page, self.report) = (Page { by: vec![key], ..Page::default() }, None);
     }
 }
 
 /// The item after `current`, or the one before.
 fn cycle<T: Copy + PartialEq>(items: &[T], current: T, backwards: bool) -> T {
-    let step = if backwards { items.len() - 1 } else { 1 };
+    let step = if backwards { items.len().saturating_sub(1) } else { 1 };
     items
         .iter()
         .position(|item| *item == current)

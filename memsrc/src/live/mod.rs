@@ -18,6 +18,7 @@ use std::{rc::Rc, time::Duration};
 use clap::ValueEnum;
 use grouping::{Grouping, Question};
 pub use keys::Outcome;
+use memsrc_common::Op;
 pub use theme::Theme;
 use timeline::{Span, Timeline};
 
@@ -147,10 +148,21 @@ impl Screen {
             .collect();
         self.grouping.update(timeline, Question { by: by.clone(), within, folds: timeline.folds });
         let mut sums = vec![None::<Rc<Tally>>; self.grouping.rows.len()];
-        for ((_, record), row) in timeline.records().zip(&self.grouping.row_of) {
-            match (row.map(|row| &mut sums[row]), record.tally(self.span)) {
-                (Some(Some(sum)), Some(tally)) => Rc::make_mut(sum).merge(tally),
-                (Some(first), Some(tally)) => *first = Some(tally.clone()),
+        // A row that has gone quiet stays while it is chosen. So does a cgroup with a history, which
+        // shows when that happened.
+        let chosen =
+            self.page.chosen.as_ref().and_then(|owner| self.grouping.rows.get_index_of(owner));
+        let lingers = by.iter().all(|key| key.needs_cgroups());
+        for ((_, record), &row) in timeline.records().zip(&self.grouping.row_of) {
+            let stays = row == chosen || lingers && !record.history.is_over(timeline.intervals);
+            match (
+                row.map(|row| &mut sums[row]),
+                Some(record.of(self.span)).filter(|tally| stays || !tally.is_empty()),
+            ) {
+                (Some(Some(sum)), Some(tally)) if !tally.is_empty() => {
+                    Rc::make_mut(sum).merge(tally)
+                }
+                (Some(first @ None), Some(tally)) => *first = Some(tally.clone()),
                 _ => {}
             }
         }
@@ -229,9 +241,30 @@ impl Screen {
         DRILL_ORDER[depth..].iter().copied().find(|key| self.available.contains(key))
     }
 
+    /// The keys that still tell rows apart inside the rows that were opened.
+    fn groupings(&self) -> Vec<Key> {
+        let opened = self
+            .trail
+            .iter()
+            .flat_map(|page| &page.by)
+            .filter_map(|key| DRILL_ORDER.iter().position(|step| step == key))
+            .max();
+        let settled = opened.map_or(&[][..], |depth| &DRILL_ORDER[..=depth]);
+        self.available.iter().copied().filter(|key| !settled.contains(key)).collect()
+    }
+
     /// The orders that these samples allow.
     fn sorts(&self) -> Vec<Sort> {
         let sampling = &self.timeline.run.sampling;
-        Sort::value_variants().iter().copied().filter(|sort| sort.check(sampling).is_ok()).collect()
+        Sort::value_variants()
+            .iter()
+            .copied()
+            .filter(|&sort| {
+                sort.check(sampling).is_ok()
+                    && (sort != Sort::Accesses
+                        || sampling.main_op() == Op::Load
+                        || sort == self.sort)
+            })
+            .collect()
     }
 }

@@ -255,3 +255,18 @@ fn a_name_that_comes_late_replaces_the_id() {
         names.replace(names_then);
     }
 }
+
+#[test]
+fn the_cursor_stays_on_a_row_that_goes_quiet() {
+    let mut screen = node(false);
+    press(&mut screen, "gggj");
+    let chosen = screen.page.chosen.clone();
+    advance(&mut screen);
+    assert!(
+        text(&mut screen, 80, 24)
+            .lines()
+            .any(|line| line.starts_with('›') && line.contains("java"))
+    );
+    press(&mut screen, "\n");
+    assert_eq!(screen.trail[0].chosen, chosen);
+}

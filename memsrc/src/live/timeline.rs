@@ -43,6 +43,11 @@ impl History {
         }
     }
 
+    /// Whether all figures are 0 once there have been `intervals`.
+    pub fn is_over(&self, intervals: usize) -> bool {
+        self.end + HISTORY <= intervals
+    }
+
     fn set(&mut self, interval: usize, figure: f32) {
         for skipped in (self.end..interval).take(HISTORY) {
             self.figures[skipped % HISTORY] = 0;
@@ -81,7 +86,7 @@ impl Record {
         Some(self.of(span)).filter(|tally| !tally.is_empty())
     }
 
-    fn of(&self, span: Span) -> &Rc<Tally> {
+    pub fn of(&self, span: Span) -> &Rc<Tally> {
         if span == Span::Last { &self.last } else { &self.whole }
     }
 

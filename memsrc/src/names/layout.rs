@@ -3,8 +3,8 @@
 const ID_DIGITS: usize = 64;
 
 /// What stands between the start of a folder's name and a container's id.
-const RUNTIME_PREFIXES: [&str; 6] =
-    ["", "docker-", "libpod-", "crio-", "cri-containerd-", "nerdctl-"];
+const RUNTIME_PREFIXES: [&str; 7] =
+    ["", "docker-", "libpod-", "libpod-payload-", "crio-", "cri-containerd-", "nerdctl-"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role<'a> {

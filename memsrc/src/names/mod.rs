@@ -57,15 +57,18 @@ pub struct Cgroups {
     /// Those whose names are still missing or have not been looked for.
     unnamed: Vec<u64>,
     sees_all: bool,
+    /// Not so where a seccomp filter forbids `openat2`.
+    pub reads_files: bool,
 }
 
 impl Cgroups {
     pub fn read(host: &Host, host_root: &Path) -> Result<Self> {
         let mounts = Mounts::find(host)?;
-        root::Root::open(host_root)
+        let root = root::Root::open(host_root)
             .cannot(format_args!("open --host-root {}", host_root.display()))?;
         let mut cgroups = Self {
             sees_all: mounts.unified.folder.metadata().is_ok_and(|root| root.ino() == ROOT_ID),
+            reads_files: root.exists("."),
             mounts,
             files: host_root.into(),
             proc: host.path("proc"),
@@ -147,18 +150,19 @@ impl Cgroups {
         self.unnamed.retain(|id| {
             let Some(Known { cgroup, since, .. }) = self.known.get(id) else { return false };
             let Some(path) = &cgroup.path else { return false };
-            let names = runtimes.names(path);
-            let complete = names.are_complete();
-            if complete || *cgroup.names.borrow() == <_>::default() {
-                cgroup.names.replace(names);
-            }
-            !complete && since.elapsed() < NAMING_TIME
+            let mut names = cgroup.names.borrow_mut();
+            names.improve(runtimes.names(path));
+            !names.are_complete() && since.elapsed() < NAMING_TIME
         });
     }
 
     /// One whose id is unknown has no path.
     pub fn get(&self, id: u64) -> Rc<Cgroup> {
         self.known.get(&id).map_or_else(|| Cgroup::new(id, None), |known| known.cgroup.clone())
+    }
+
+    pub fn alive(&self, id: u64) -> Option<&Cgroup> {
+        self.known.get(&id).filter(|known| known.removed.is_none()).map(|known| &*known.cgroup)
     }
 
     /// Those that exist now.

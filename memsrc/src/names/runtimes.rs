@@ -99,9 +99,14 @@ impl<'a> Runtimes<'a> {
             Keeper::Container(cgroup) => {
                 let folder = self.tree.folder_of(cgroup)?;
                 let first_process = |list| {
-                    fs::read_to_string(folder.join(list)).ok()?.lines().next()?.parse::<u32>().ok()
+                    fs::read_to_string(folder.join(list).join("cgroup.procs"))
+                        .ok()?
+                        .lines()
+                        .next()?
+                        .parse::<u32>()
+                        .ok()
                 };
-                let lists = ["init.scope/cgroup.procs", "init/cgroup.procs", "cgroup.procs"];
+                let lists = ["init.scope", "container/init.scope", "container", "."];
                 (
                     self.proc.join(format!("{}/root", lists.into_iter().find_map(first_process)?)),
                     None,

@@ -9,26 +9,44 @@ use std::{
 use super::Cgroups;
 use crate::{
     error::{Kind, Result},
-    profile::{Cgroup, Names, Selector},
+    profile::{Cgroup, Names, Selector, short_id},
 };
 
 const LISTED_CANDIDATES: usize = 20;
 
-/// What a selector was found to mean. It also fits cgroups that are made later, as on a restart.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a selector was found to mean.
+#[derive(Clone, Debug)]
 pub enum Target {
     Cgroup(String),
-    /// By `[namespace/pod/]name`, or by id if that is how it was chosen.
-    Container(String, Option<String>),
-    /// By `namespace/name`.
-    Pod(String),
+    Container(Identity),
+    Pod(Identity),
 }
 
-fn container_name(names: &Names) -> Option<String> {
-    let name = names.container.as_ref()?.name();
-    Some(
-        names.pod.as_ref().map_or_else(|| name.into(), |pod| format!("{}/{name}", pod.full_name())),
-    )
+/// The id holds whatever name is learned later. The name, if that is what was given, also fits
+/// the successor after a restart.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    id: Option<String>,
+    name: Option<String>,
+}
+
+impl Identity {
+    fn fits(&self, (name, id): Candidate) -> bool {
+        self.name == Some(name) || id.is_some() && self.id == id
+    }
+}
+
+fn container(names: &Names) -> Option<Candidate> {
+    let container = names.container.as_ref()?;
+    let pod = names.pod.as_ref().map(|pod| pod.full_name() + "/").unwrap_or_default();
+    Some((pod + container.name(), container.id.clone()))
+}
+
+fn pod(names: &Names) -> Option<Candidate> {
+    names
+        .pod
+        .as_ref()
+        .map(|pod| (pod.full_name(), Some(pod.uid.clone()).filter(|uid| !uid.is_empty())))
 }
 
 impl Target {
@@ -36,18 +54,17 @@ impl Target {
         let names = cgroup.names.borrow();
         match self {
             Self::Cgroup(path) => cgroup.path.as_ref() == Some(path),
-            Self::Container(_, id @ Some(_)) => {
-                names.container.as_ref().is_some_and(|found| found.id == *id)
+            Self::Container(identity) => {
+                container(&names).is_some_and(|found| identity.fits(found))
             }
-            Self::Container(name, None) => container_name(&names).as_ref() == Some(name),
-            Self::Pod(name) => names.pod.as_ref().is_some_and(|pod| pod.full_name() == *name),
+            Self::Pod(identity) => pod(&names).is_some_and(|found| identity.fits(found)),
         }
     }
 }
 
 impl Cgroups {
     pub fn select(&self, selector: &Selector) -> Result<Target> {
-        let candidates = |describe: fn(&Names) -> Option<Candidate>| {
+        let all = |describe: fn(&Names) -> Option<Candidate>| {
             self.live()
                 .filter_map(|cgroup| describe(&cgroup.names.borrow()))
                 .collect::<BTreeSet<_>>()
@@ -55,17 +72,9 @@ impl Cgroups {
         match selector {
             Selector::Cgroup(path) => self.select_path(path),
             Selector::Container(wanted) => {
-                let all = candidates(|names| {
-                    Some((container_name(names)?, names.container.as_ref()?.id.clone()))
-                });
-                choose("container", wanted, &all).map(|(name, id)| Target::Container(name, id))
+                choose("container", wanted, &all(container)).map(Target::Container)
             }
-            Selector::Pod(wanted) => {
-                let all = candidates(|names| {
-                    names.pod.as_ref().map(|pod| (pod.full_name(), Some(pod.uid.clone())))
-                });
-                choose("pod", wanted, &all).map(|(name, _)| Target::Pod(name))
-            }
+            Selector::Pod(wanted) => choose("pod", wanted, &all(pod)).map(Target::Pod),
         }
     }
 
@@ -75,14 +84,20 @@ impl Cgroups {
         let spelled = spelled
             .strip_prefix(&top.folder)
             .map_or_else(|_| spelled.into(), |below| Path::new(&top.cgroup).join(below));
-        let parts = spelled.components().filter_map(|part| match part {
-            Component::Normal(name) => name.to_str(),
-            _ => None,
-        });
-        let wanted = format!("/{}", parts.collect::<Vec<_>>().join("/"));
+        let mut parts = Vec::new();
+        for part in spelled.components() {
+            match part {
+                Component::Normal(name) => parts.push(name.to_string_lossy()),
+                Component::ParentDir => drop(parts.pop()),
+                _ => {}
+            }
+        }
+        let wanted = format!("/{}", parts.join("/"));
         let paths = || self.live().filter_map(|cgroup| cgroup.path.as_deref());
         // From inside a cgroup namespace, the others are spelled from some `/../..` on.
-        let outside = |path: &&str| given.contains("/../") && path.ends_with(&wanted);
+        let outside = |path: &&str| {
+            given.trim_start_matches("0::").starts_with("/../") && path.ends_with(&wanted)
+        };
         if let [path] =
             paths().filter(|path| *path == wanted || outside(path)).collect::<Vec<_>>()[..]
         {
@@ -119,11 +134,9 @@ impl Cgroups {
 
 /// A name, with its id.
 type Candidate = (String, Option<String>);
-type Rule<'a> = &'a dyn Fn(&Candidate) -> Option<Candidate>;
 
-/// The name that `wanted` means, with the id if it went by that. A name wins over an id, and the
-/// right letter case over another.
-fn choose(noun: &str, wanted: &str, all: &BTreeSet<Candidate>) -> Result<Candidate> {
+/// A name wins over an id, and the right letter case over another.
+fn choose(noun: &str, wanted: &str, all: &BTreeSet<Candidate>) -> Result<Identity> {
     let is_called = |name: &str, wanted: &str| {
         let names = [name, name.strip_suffix(".service").unwrap_or(name)];
         names.iter().any(|name| {
@@ -133,18 +146,21 @@ fn choose(noun: &str, wanted: &str, all: &BTreeSet<Candidate>) -> Result<Candida
     };
     // kubectl shows an id as `containerd://…`.
     let lowercase = wanted.rsplit("://").next().unwrap_or(wanted).to_lowercase();
-    let rules: [Rule<'_>; 4] = [
-        &|(name, _)| (name == wanted).then(|| (name.clone(), None)),
-        &|(name, _)| is_called(name, wanted).then(|| (name.clone(), None)),
-        &|(name, _)| is_called(&name.to_lowercase(), &lowercase).then(|| (name.clone(), None)),
-        &|found| found.1.as_ref()?.starts_with(&lowercase).then(|| found.clone()),
+    let rules: [&dyn Fn(&&Candidate) -> bool; 4] = [
+        &|(name, _)| name == wanted,
+        &|(name, _)| is_called(name, wanted),
+        &|(name, _)| is_called(&name.to_lowercase(), &lowercase),
+        &|(_, id)| id.as_ref().is_some_and(|id| id.starts_with(&lowercase)),
     ];
-    let describe = |(name, id): &Candidate| {
-        id.as_ref().map_or_else(|| name.clone(), |id| format!("{name}  {id:.12}"))
+    let describe = |(name, id): &Candidate| match id.as_deref().map(short_id) {
+        Some(id) if !name.ends_with(id) => format!("{name}  {id}"),
+        _ => name.clone(),
     };
-    let mut matches = rules.iter().map(|rule| all.iter().filter_map(rule).collect::<BTreeSet<_>>());
-    match matches.find(|found| !found.is_empty()).map(Vec::from_iter).as_deref() {
-        Some([only]) => Ok(only.clone()),
+    let mut matches = rules.iter().map(|rule| all.iter().filter(rule).cloned().collect::<Vec<_>>());
+    match matches.find(|found| !found.is_empty()).as_deref() {
+        Some([only @ (name, id)]) => {
+            Ok(Identity { id: id.clone(), name: rules[2](&only).then(|| name.clone()) })
+        }
         Some(several) => Err(Kind::Usage
             .because(format!("`{wanted}` could be any of {} {noun}s", several.len()))
             .remedy(format!("Name one of:{}", listing(several.iter().map(describe))))),

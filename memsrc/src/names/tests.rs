@@ -81,7 +81,11 @@ fn docker() {
 
 #[test]
 fn podman_as_root_and_rootless() {
-    let paths = ["/machine.slice/libpod-$ID.scope/container", "/libpod_parent/libpod-$ID"];
+    let paths = [
+        "/machine.slice/libpod-$ID.scope/container",
+        "/libpod_parent/libpod-$ID",
+        "/web.service/libpod-payload-$ID",
+    ];
     assert_named(
         &paths,
         &[("var/lib/containers/storage/overlay-containers/containers.json", PODMAN)],
@@ -122,7 +126,7 @@ fn kubernetes_from_each_runtime_and_from_the_logs_alone() {
         &[("var/log/pods/shop_checkout_$UID/app/0.log", "")],
         "shop/checkout 3959d7abfbd0",
     );
-    assert_named(&POD_PATHS[..6], &[], "81e09ae0-12e 3959d7abfbd0");
+    assert_named(&POD_PATHS[..6], &[], "81e09ae0 3959d7abfbd0");
 }
 
 #[test]
@@ -298,4 +302,29 @@ proptest! {
             prop_assert!(Path::new(&path).starts_with(cgroup));
         }
     }
+}
+
+#[test]
+fn a_scope_by_id_survives_a_late_name_which_comes_before_the_containers() {
+    let host = machine(&[POD_PATHS[4]], &[]);
+    let mut cgroups = read(&host);
+    let selectors = [Selector::Pod("81e09ae0".into()), Selector::Container(ID[..12].into())];
+    let targets = selectors.map(|selector| cgroups.select(&selector).unwrap());
+    let _host = host.file(&expand("var/log/pods/shop_checkout_$UID/app"), "");
+    cgroups.look_up_names();
+    assert_eq!(names_of(&cgroups, POD_PATHS[4]), "shop/checkout 3959d7abfbd0");
+    assert!(targets.into_iter().all(|target| cgroups.roots(&[target]).len() == 1));
+}
+
+#[test]
+fn two_containers_of_one_name_are_told_apart_by_id() {
+    let files = [
+        ("var/lib/docker/containers/$ID/config.v2.json", DOCKER),
+        ("var/lib/docker/containers/$ID2/config.v2.json", DOCKER),
+    ];
+    let host = machine(&["/docker/$ID", "/docker/$ID2"], &files);
+    let cgroups = read(&host);
+    let select = |name: &str| cgroups.select(&Selector::Container(name.into()));
+    assert!(select("web").unwrap_err().remedy.unwrap().contains("web  395abcabfbd0"));
+    assert_eq!(cgroups.roots(&[select("395a").unwrap()]).len(), 1);
 }

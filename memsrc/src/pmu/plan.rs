@@ -9,9 +9,10 @@ use crate::{
     profile::{Mode, Operations, Rate, Sampling, Source},
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Request {
     pub rate: Option<Rate>,
+    pub default_frequency: u64,
     pub ldlat: Option<u16>,
     pub operations: Operations,
     pub mode: Mode,

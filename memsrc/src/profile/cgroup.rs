@@ -23,7 +23,7 @@ pub struct Pod {
 impl Pod {
     /// Its name, or else the start of its UID.
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or_else(|| short(&self.uid))
+        self.name.as_deref().unwrap_or_else(|| short_id(&self.uid))
     }
 
     /// `namespace/name`.
@@ -45,12 +45,14 @@ pub struct Container {
 impl Container {
     /// Its name, or else its short id.
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or_else(|| short(self.id.as_deref().unwrap_or_default()))
+        self.name.as_deref().unwrap_or_else(|| short_id(self.id.as_deref().unwrap_or_default()))
     }
 }
 
-fn short(id: &str) -> &str {
-    id.get(..SHORT_ID).unwrap_or(id)
+/// The start of a container's id, or the first group of a pod's UID.
+pub fn short_id(id: &str) -> &str {
+    let group = id.split('-').next().unwrap_or(id);
+    group.get(..SHORT_ID).unwrap_or(group)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,6 +62,16 @@ pub struct Names {
 }
 
 impl Names {
+    /// Takes what `found` has, but gives up no name: a runtime's files go when its container does.
+    pub fn improve(&mut self, found: Self) {
+        if self.container.as_ref().is_none_or(|container| container.name.is_none()) {
+            self.container = found.container;
+        }
+        if self.pod.as_ref().is_none_or(|pod| pod.name.is_none()) {
+            self.pod = found.pod;
+        }
+    }
+
     /// Whether nothing goes by its id for want of a name.
     pub fn are_complete(&self) -> bool {
         self.container.as_ref().is_none_or(|container| container.name.is_some())

@@ -8,11 +8,11 @@ mod tally;
 
 use std::rc::Rc;
 
-pub use cgroup::{Cgroup, Container, Names, Pod};
+pub use cgroup::{Cgroup, Container, Names, Pod, short_id};
 pub use owner::{Key, Name, Owner, Process};
 pub use report::{Report, Row, Sort};
 pub use run::{Lost, Mode, Operations, Rate, Reported, Run, Sampling, Scope, Selector, Source};
-pub use tally::{Counts, Latency, Place, Tally};
+pub use tally::{Counts, Latency, Place, Tally, entry};
 
 /// In the order of insertion. Owners leave the kernel's tables in the same order each time, so
 /// every pass over tens of thousands of them walks memory from front to back.

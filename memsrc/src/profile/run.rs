@@ -157,6 +157,11 @@ pub struct Lost {
     pub multiplexed: f64,
     /// Samples that the hardware reported as unusable.
     pub dropped: u64,
+    /// What `multiplexed` is a share of, added up over the events.
+    #[serde(skip)]
+    pub time_enabled: Duration,
+    #[serde(skip)]
+    pub time_off: Duration,
 }
 
 #[derive(Clone, Debug)]

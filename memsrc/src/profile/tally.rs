@@ -181,7 +181,7 @@ impl Tally {
 
 /// The value for `key` in a sorted list, inserted if need be. The lists are short, and there are
 /// tens of thousands of them.
-fn entry<K: Ord + Copy, V: Default>(list: &mut Vec<(K, V)>, key: K) -> &mut V {
+pub fn entry<K: Ord + Copy, V: Default>(list: &mut Vec<(K, V)>, key: K) -> &mut V {
     let index = list.binary_search_by_key(&key, |(key, _)| *key).unwrap_or_else(|index| {
         list.reserve_exact(1);
         list.insert(index, (key, V::default()));

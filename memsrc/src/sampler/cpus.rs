@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
+    time::Duration,
 };
 
 use super::program::Loaded;
@@ -25,6 +26,8 @@ struct Open {
     /// Its clock stood still between two readings. The kernel does that to the events of a CPU
     /// that goes offline, and never revives them.
     dead: bool,
+    /// It was on the PMU between those two readings.
+    ran: bool,
 }
 
 /// Sums over events.
@@ -132,6 +135,7 @@ impl Cpus {
         for open in &mut self.open {
             let reading = open.counter.read().cannot("read an event")?;
             open.dead = reading.enabled == open.reading.enabled;
+            open.ran = reading.running != open.reading.running;
             open.reading = reading;
             let notices = open.ring.as_mut().map(Ring::notices).unwrap_or_default();
             self.account.throttled += notices.throttled;
@@ -163,6 +167,11 @@ impl Cpus {
         new
     }
 
+    /// How many have an event that ran.
+    pub fn running(&self) -> usize {
+        self.open.iter().filter(|open| open.ran).map(|open| open.cpu).collect::<CpuList>().len()
+    }
+
     pub fn disable(&self) -> Result<()> {
         self.open.iter().try_for_each(|open| open.each(Counter::disable)).cannot("stop an event")
     }
@@ -172,11 +181,15 @@ impl Cpus {
     pub fn lost(&self, runs: u64) -> Lost {
         let sum =
             self.open.iter().fold(self.account, |sum, open| sum.with(open.reading, self.period));
+        let time_enabled = Duration::from_nanos_u128(sum.enabled);
+        let time_off = Duration::from_nanos_u128(sum.enabled.saturating_sub(sum.running));
         Lost {
             skipped: self.period.map(|_| sum.periods.saturating_sub(runs)),
             throttled: sum.throttled,
-            multiplexed: sum.enabled.saturating_sub(sum.running) as f64 / sum.enabled.max(1) as f64,
+            multiplexed: time_off.div_duration_f64(time_enabled.max(Duration::from_nanos(1))),
             dropped: sum.dropped,
+            time_enabled,
+            time_off,
         }
     }
 
@@ -207,7 +220,7 @@ impl Open {
         if let Some(leader) = &leader {
             leader.share_ring(&counter).cannot("share an event's ring buffer")?;
         }
-        Ok(Self { cpu, counter, leader, ring, reading: Reading::default(), dead: false })
+        Ok(Self { cpu, counter, leader, ring, reading: Reading::default(), dead: false, ran: true })
     }
 
     fn each(&self, act: fn(&Counter) -> io::Result<()>) -> io::Result<()> {

@@ -27,13 +27,43 @@ use crate::{
     profile::{Key, Operations, Rate, Run, Sampling, Scope, Sink, Source},
 };
 
-/// The time between drains when the tables are full, and when they are nearly empty.
-const DRAIN_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+/// The time between drains when the tables are full, and before the first.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 /// Drains are timed to find the tables about this full.
 const TARGET_FILL: f64 = 0.4;
 
+/// How much a run may cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Pace {
+    #[default]
+    Brief,
+    AlwaysOn,
+}
+
+impl Pace {
+    /// The default number of samples a second.
+    pub const fn frequency(self) -> u64 {
+        match self {
+            // As in perf.
+            Self::Brief => 4000,
+            // docs/serve.md derives it.
+            Self::AlwaysOn => 99,
+        }
+    }
+
+    /// The time between drains when the tables are nearly empty.
+    const fn longest_interval(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Brief => 2,
+            Self::AlwaysOn => 20,
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    pub pace: Pace,
     /// `None` takes the best that the machine has.
     pub source: Option<Source>,
     pub rate: Option<Rate>,
@@ -53,6 +83,7 @@ impl Options {
     fn request(&self) -> Request {
         Request {
             rate: self.rate,
+            default_frequency: self.pace.frequency(),
             ldlat: self.ldlat,
             operations: self.operations,
             mode: self.scope.mode,
@@ -189,7 +220,7 @@ impl Sampler {
             watch,
             started,
             drained: started,
-            drain_interval: DRAIN_INTERVALS.1 / 8,
+            drain_interval: FIRST_INTERVAL,
         })
     }
 
@@ -229,9 +260,8 @@ impl Sampler {
         self.follow_cpus()?;
         let fill = self.empty_tables(sink)?;
         let now = Instant::now();
-        let (shortest, longest) = DRAIN_INTERVALS;
         let scaled = (now - self.drained).mul_f64(TARGET_FILL / fill.max(0.01));
-        self.drain_interval = scaled.clamp(shortest, longest);
+        self.drain_interval = scaled.clamp(SHORTEST_INTERVAL, self.options.pace.longest_interval());
         self.drained = now;
         Ok(())
     }
@@ -273,13 +303,23 @@ impl Sampler {
         self.run()
     }
 
+    /// From the start to the last drain.
+    pub fn duration(&self) -> Duration {
+        self.drained - self.started
+    }
+
+    /// How many CPUs were sampled just before the last drain.
+    pub fn running_cpus(&self) -> usize {
+        self.cpus.running()
+    }
+
     /// The run up to the last drain.
     pub fn run(&self) -> Result<Run> {
         let counts = self.program.cpu_counts()?;
         Ok(Run {
             sampling: self.sampling,
             scope: self.options.scope.clone(),
-            duration: self.drained - self.started,
+            duration: self.duration(),
             not_memory: counts.not_memory,
             lost: self.cpus.lost(counts.runs),
             fallback: self.fallback.clone(),

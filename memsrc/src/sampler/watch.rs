@@ -62,6 +62,11 @@ impl Watch {
                 "Only a part of the cgroup tree is mounted here, so the rest has no names.",
             );
         }
+        if !watch.cgroups.reads_files {
+            watch.notes.insert(
+                "The openat2 system call is forbidden here, so containers go by their ids.",
+            );
+        }
         Ok(watch)
     }
 
@@ -107,7 +112,7 @@ impl Watch {
             // It may be gone again.
             let folder = root.path.as_ref().and_then(|path| self.cgroups.folder(path));
             let Some(folder) = folder.and_then(|folder| File::open(folder).ok()) else { continue };
-            let stale = self.in_scope.iter().position(|id| roots.iter().all(|root| root.id != *id));
+            let stale = self.in_scope.iter().position(|&id| self.cgroups.alive(id).is_none());
             let slot = stale.unwrap_or(self.in_scope.len());
             let Ok(index @ ..SCOPE_CGROUPS) = u32::try_from(slot) else {
                 self.notes.insert(

@@ -7,7 +7,7 @@ use super::{
     number::{self, NOT_AVAILABLE},
     text::harmless,
 };
-use crate::profile::{Key, Owner, Place, Report, Row, Sampling, Sort, Source, Tally};
+use crate::profile::{Key, Owner, Place, Report, Row, Sampling, Sort, Source, Tally, short_id};
 
 /// With fewer samples than this, a share is off by more than ten points one time in twenty.
 pub const TRUSTED_SAMPLES: u64 = 100;
@@ -157,7 +157,7 @@ impl Column {
                     .map_or_else(|| "(earlier)".into(), |name| harmless(&name.text()).into_owned()),
             ),
             Self::Cgroup => owner.cgroup.as_ref().map(|cgroup| match &cgroup.path {
-                Some(path) => harmless(path).into_owned(),
+                Some(path) => brief(path),
                 None => format!("(cgroup {})", cgroup.id),
             }),
             Self::Container { with_pod } => {
@@ -227,6 +227,18 @@ impl Column {
             Self::Samples => number::count(tally.samples()),
         })
     }
+}
+
+/// A harmless name whose 64-digit ids are cut as the runtimes cut them.
+fn brief(name: &str) -> String {
+    let words = name.split_inclusive(|c: char| !c.is_ascii_hexdigit());
+    let words = words.flat_map(|word| match word.split_at_checked(64) {
+        Some((id, rest)) if id.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+            [short_id(id), rest]
+        }
+        _ => [word, ""],
+    });
+    harmless(&words.collect::<String>()).into_owned()
 }
 
 /// Whether there are too few samples to trust.

@@ -109,7 +109,8 @@ fn narrow_table_with_losses_a_threshold_and_no_hitm() {
     let mut run = run(Source::Pebs);
     run.sampling.ldlat = Some(30);
     run.sampling.reported = Reported::default();
-    run.lost = Lost { skipped: Some(12), throttled: 3, multiplexed: 0.25, dropped: 1 };
+    run.lost =
+        Lost { skipped: Some(12), throttled: 3, multiplexed: 0.25, dropped: 1, ..Lost::default() };
     insta::assert_snapshot!(show(Format::Table, run, &busy_machine(), Some(2), 80));
 }
 

@@ -26,7 +26,11 @@ const GUEST_PROGRAMS: [(&str, &str); 4] = [
     ("util-linux", "usr/bin/unshare"),
 ];
 /// Those that only [`NEWEST`] gets, since they are large and do not depend on the kernel.
-const RUNTIMES: [(&str, &str); 9] = [
+const LARGE_PROGRAMS: [(&str, &str); 13] = [
+    ("prometheus", "usr/bin/prometheus"),
+    ("prometheus", "usr/bin/promtool"),
+    ("systemd", "lib/systemd/systemd"),
+    ("systemd", "usr/bin/systemd-analyze"),
     ("podman", "usr/bin/podman"),
     ("conmon", "usr/bin/conmon"),
     ("crun", "usr/bin/crun"),
@@ -104,7 +108,7 @@ impl Guest {
         archive.copy("simpmu.ko", &build_module(sh, &kernel, &folder)?)?;
         let userland = archive.install_packages(sh, "guest", &GUEST_PROGRAMS)?;
         if series == NEWEST && matches!(hardware, Hardware::Numa) {
-            archive.install_packages(sh, "runtimes", &RUNTIMES)?;
+            archive.install_packages(sh, "large", &LARGE_PROGRAMS)?;
         }
         let programs = cargo::programs(sh)?;
         let (memsrc, workload) = (programs.join("memsrc"), programs.join("workload"));

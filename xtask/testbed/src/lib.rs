@@ -4,6 +4,8 @@
 #![expect(clippy::missing_panics_doc, reason = "everything here panics on failure")]
 
 pub mod cgroups;
+pub mod daemon;
+pub mod exporter;
 pub mod memsrc;
 pub mod pmu;
 pub mod terminal;

@@ -18,6 +18,14 @@ pub fn run(steps: &str) -> u32 {
     Workload::start(steps).finish()
 }
 
+/// The minor and major faults of a process and the children that it has waited for, by the
+/// kernel's own count.
+pub fn faults_so_far(pid: u32) -> u64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    fields.skip(7).take(4).map(|field| field.parse::<u64>().unwrap()).sum()
+}
+
 /// A running workload, killed if it is dropped.
 pub struct Workload {
     child: Child,

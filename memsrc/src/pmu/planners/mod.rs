@@ -16,9 +16,6 @@ use crate::{
     profile::{Rate, Source},
 };
 
-/// Samples a second on each CPU, as in perf.
-const DEFAULT_FREQUENCY: u64 = 4000;
-
 const DATA_SRC: u64 = sys::PERF_SAMPLE_DATA_SRC as u64;
 /// The plain weight, which unlike the three-part one is always written whole.
 const WEIGHT: u64 = sys::PERF_SAMPLE_WEIGHT as u64;
@@ -60,7 +57,7 @@ pub fn plan(host: &Host, source: Source, request: &Request, cpus: &CpuList) -> R
 fn rate(host: &Host, request: &Request) -> Result<Rate> {
     let limit = host.max_sample_rate().unwrap_or(u64::MAX);
     match request.rate {
-        None => Ok(Rate::Frequency(DEFAULT_FREQUENCY.min(limit.div_ceil(2)))),
+        None => Ok(Rate::Frequency(request.default_frequency.min(limit.div_ceil(2)))),
         Some(Rate::Frequency(hertz)) if hertz > limit => Err(Kind::Usage
             .because(format!("-F {hertz} is above this kernel's limit of {limit} Hz"))
             .remedy("Ask for less, or raise the sysctl kernel.perf_event_max_sample_rate.")),

@@ -7,12 +7,20 @@ use crate::{
 
 const CPU: &str = "sys/bus/event_source/devices/cpu";
 
+const REQUEST: Request = Request {
+    rate: None,
+    default_frequency: 4000,
+    ldlat: None,
+    operations: Operations::All,
+    mode: Mode::Both,
+};
+
 fn try_plan(host: &Host, source: Source, request: &Request) -> Result<Plan> {
     Plan::new(host, source, request, &host.online_cpus()?)
 }
 
 fn default_plan(host: &Host, source: Source) -> Plan {
-    try_plan(host, source, &Request::default()).unwrap()
+    try_plan(host, source, &REQUEST).unwrap()
 }
 
 /// The PMU, config, config1, precision and CPUs of each sampled event.
@@ -64,7 +72,7 @@ fn cpus_without_a_sampling_pmu_are_named() {
 
 #[test]
 fn the_users_ldlat_replaces_the_alias() {
-    let request = Request { ldlat: Some(30), ..<_>::default() };
+    let request = Request { ldlat: Some(30), ..REQUEST };
     let plan = try_plan(&FakeHost::skylake(), Source::Pebs, &request).unwrap();
     assert_eq!(plan.groups[0].event.config[1], 30);
 }
@@ -80,7 +88,7 @@ fn nehalem_samples_loads_and_says_so() {
     let plan = default_plan(&host, Source::Pebs);
     assert_eq!(plan.groups.len(), 1);
     assert!(plan.gaps[0].contains("cannot sample stores") && !plan.sampling.reported.tlb);
-    let stores = Request { operations: Operations::Store, ..<_>::default() };
+    let stores = Request { operations: Operations::Store, ..REQUEST };
     assert_eq!(try_plan(&host, Source::Pebs, &stores).unwrap_err().kind, Kind::Unsupported);
 }
 
@@ -95,7 +103,7 @@ fn an_unheard_of_cpu_works_from_sysfs_alone() {
 
 #[test]
 fn ibs_counts_operations_unfiltered_and_without_exclude_bits() {
-    let request = Request { mode: Mode::User, ..<_>::default() };
+    let request = Request { mode: Mode::User, ..REQUEST };
     let plan = try_plan(&FakeHost::amd(), Source::Ibs, &request).unwrap();
     assert_eq!(events(&plan), [(11, 1 << 19, 0, 0, "0-3".into())]);
     assert_eq!(plan.groups[0].event.mode, Mode::Both);
@@ -105,7 +113,7 @@ fn ibs_counts_operations_unfiltered_and_without_exclude_bits() {
 #[test]
 fn an_ibs_period_is_refused_rather_than_adapted() {
     for (period, remedy) in [(1000, "Use -c 1008."), (16, "Use -c 144.")] {
-        let request = Request { rate: Some(Rate::Period(period)), ..<_>::default() };
+        let request = Request { rate: Some(Rate::Period(period)), ..REQUEST };
         let error = try_plan(&FakeHost::amd(), Source::Ibs, &request).unwrap_err();
         assert_eq!((error.kind, error.remedy.unwrap().as_str()), (Kind::Usage, remedy));
     }
@@ -124,7 +132,7 @@ fn zen3_reports_no_hitm() {
 fn the_default_frequency_yields_to_the_kernels_limit_and_a_given_one_does_not() {
     let host = FakeHost::amd().file("proc/sys/kernel/perf_event_max_sample_rate", "1000");
     assert_eq!(default_plan(&host, Source::Ibs).sampling.rate, Rate::Frequency(500));
-    let request = Request { rate: Some(Rate::Frequency(1001)), ..<_>::default() };
+    let request = Request { rate: Some(Rate::Frequency(1001)), ..REQUEST };
     assert_eq!(try_plan(&host, Source::Ibs, &request).unwrap_err().kind, Kind::Usage);
 }
 
@@ -145,14 +153,14 @@ fn power_has_wide_events_and_no_precision() {
 #[test]
 fn a_guest_that_lists_the_events_without_pebs_has_no_source() {
     let host = FakeHost::skylake().pmu("cpu", &[("caps/max_precise", "0")]);
-    let error = try_plan(&host, Source::Pebs, &Request::default()).unwrap_err();
+    let error = try_plan(&host, Source::Pebs, &REQUEST).unwrap_err();
     assert_eq!(error.kind, Kind::Unsupported);
 }
 
 #[test]
 fn what_stores_cannot_report_is_not_zero() {
     let of_stores = |host: &Host, source| {
-        let request = Request { operations: Operations::Store, ..<_>::default() };
+        let request = Request { operations: Operations::Store, ..REQUEST };
         let reported = try_plan(host, source, &request).unwrap().sampling.reported;
         (reported.hitm, reported.tlb)
     };

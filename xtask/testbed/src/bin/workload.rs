@@ -6,6 +6,8 @@
 //! | `cpu=N` | moves the thread to a CPU |
 //! | `memory=NODE` | takes new pages from a node |
 //! | `cgroup=FOLDER` | moves the process into a cgroup |
+//! | `migrate=FOLDER` | makes a cgroup, moves there, and removes that of the repetition before |
+//! | `chase=MEGABYTES` | chases pointers through that much memory, and prints the nanoseconds |
 //! | `inject=FILE` | feeds records to the simulated PMU |
 //! | `touch=PAGES` | takes that many minor faults |
 //! | `read=FILE` | takes a major fault on each page of a file |
@@ -59,6 +61,14 @@ fn run(mut steps: &[String], index: usize) {
             }
             "memory" => bind_memory(number()),
             "cgroup" => fs::write(numbered() + "/cgroup.procs", "0").unwrap(),
+            "migrate" => {
+                fs::create_dir(numbered()).unwrap();
+                fs::write(numbered() + "/cgroup.procs", "0").unwrap();
+                if index > 0 {
+                    fs::remove_dir(value.replace('%', &(index - 1).to_string())).unwrap();
+                }
+            }
+            "chase" => chase(number()),
             "inject" => fs::write("/dev/simpmu", fs::read(value).unwrap()).unwrap(),
             "touch" => touch(number()),
             "read" => read_uncached(value),
@@ -158,6 +168,16 @@ fn touch(pages: usize) {
         memory.advise(Advice::NoHugePage).unwrap();
         memory.iter_mut().step_by(PAGE).for_each(|byte| *std::hint::black_box(byte) = 1);
     }
+}
+
+fn chase(megabytes: usize) {
+    const STEPS: usize = 5_000_000;
+    // A full-period generator makes one cycle through all slots, in no order that can be foreseen.
+    let slots = (megabytes << 20) / size_of::<usize>();
+    let next: Vec<_> = (0..slots).map(|slot| (slot * 1_664_525 + 1_013_904_223) % slots).collect();
+    let start = Instant::now();
+    std::hint::black_box((0..STEPS).fold(0, |slot, _| next[slot]));
+    println!("{}", start.elapsed().as_nanos());
 }
 
 fn read_uncached(path: &str) {

@@ -5,17 +5,10 @@ use std::fs;
 use rustix::process::Signal;
 use testbed::{
     memsrc::{self, Running, samples_at, sum},
-    workload::{self, Workload},
+    workload::{self, Workload, faults_so_far},
 };
 
 const FAULTS: &str = "--source faults";
-
-/// The minor and major faults of a process, by the kernel's own count.
-fn kernel_count(pid: u32) -> u64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let fields: Vec<_> = stat.rsplit_once(") ").unwrap().1.split(' ').collect();
-    [7, 9].iter().map(|&index| fields[index].parse::<u64>().unwrap()).sum()
-}
 
 #[test]
 fn equal_the_kernels_own_count_across_drains() {
@@ -23,11 +16,11 @@ fn equal_the_kernels_own_count_across_drains() {
         Workload::start("pause repeat=8 [ touch=20000 thread [ touch=500 ] sleep=100 ] pause");
     target.line();
     let top = Running::top(&format!("{FAULTS} -p {}", target.pid()));
-    let before = kernel_count(target.pid());
+    let before = faults_so_far(target.pid());
     target.resume();
     target.line();
     let report = top.report();
-    assert_eq!(report["samples"], kernel_count(target.pid()) - before);
+    assert_eq!(report["samples"], faults_so_far(target.pid()) - before);
     assert_eq!(report["lost"]["skipped"], 0);
     assert!(report.rows()[0]["hitm"].is_null() && report.rows()[0]["levels"][0]["wait"].is_null());
 }
@@ -90,7 +83,7 @@ fn cpus_that_race_for_the_same_rows_lose_nothing() {
     }
     let pids: Vec<_> = racers.iter().map(|racer| racer.pid().to_string()).collect();
     let total =
-        |racers: &[Workload]| racers.iter().map(|racer| kernel_count(racer.pid())).sum::<u64>();
+        |racers: &[Workload]| racers.iter().map(|racer| faults_so_far(racer.pid())).sum::<u64>();
     let (top, before) =
         (Running::top(&format!("{FAULTS} --by comm -p {}", pids.join(","))), total(&racers));
     racers.iter_mut().for_each(Workload::resume);

@@ -4,3 +4,4 @@
 mod counting;
 mod running;
 mod screen;
+mod serving;

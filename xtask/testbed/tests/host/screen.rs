@@ -19,7 +19,9 @@ fn shows_a_process_and_its_threads_and_quits() {
 
 #[test]
 fn every_signal_leaves_the_terminal_as_it_was() {
-    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT] {
+    for signal in
+        [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::ABORT, Signal::USR1]
+    {
         let mut screen = Terminal::start(command("top"));
         screen.await_output(ENTER);
         assert!(!screen.echoes());

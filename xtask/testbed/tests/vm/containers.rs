@@ -13,7 +13,7 @@ use testbed::{
 use crate::loads;
 
 /// Makes a container of the pod `shop/POD` and returns its cgroup's folder.
-fn container(tree: &Tree, pod: &str, name: &str, digit: char) -> String {
+pub fn container(tree: &Tree, pod: &str, name: &str, digit: char) -> String {
     let id = digit.to_string().repeat(64);
     let uid = format!("{:08x}-12ec-4ec5-94b8-51cda7906370", pod.len());
     sh(&format!(

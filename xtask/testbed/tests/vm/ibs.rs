@@ -1,6 +1,7 @@
 //! AMD's IBS, from Linux 6.1 on.
 
 use testbed::{
+    exporter::Exporter,
     memsrc::{self, Running},
     pmu::{AMD, DRAM_LOAD, L1_STORE, Model, NOT_MEMORY, Pmu, inject},
     workload,
@@ -45,4 +46,16 @@ fn a_second_user_shows_as_multiplexing() {
         let share = report["lost"]["multiplexed"].as_f64().unwrap();
         assert!(share > 0.02 && share < 0.98, "{share}");
     }
+}
+
+#[test]
+fn the_exporter_shares_the_pmu_and_says_so() {
+    let _pmu = Pmu::load(Model::Amd);
+    let exporter = Exporter::start("");
+    memsrc::of_command("--by comm", "cpu=0 touch=20000 cpu=1 touch=20000");
+    workload::run(&crate::loads(5));
+    exporter.await_count("memsrc_samples_total", "", 5);
+    assert!(
+        exporter.scrape().0["memsrc_multiplexed_seconds_total"] > 0.0 && exporter.health() == 200
+    );
 }

@@ -9,7 +9,7 @@ use testbed::{
 
 use crate::loads;
 
-const CPU_1: &str = "/sys/devices/system/cpu/cpu1/online";
+pub const CPU_1: &str = "/sys/devices/system/cpu/cpu1/online";
 
 #[test]
 fn skipped_samples_are_estimated_at_a_fixed_period() {

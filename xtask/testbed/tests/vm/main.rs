@@ -5,6 +5,7 @@ mod attribution;
 mod containers;
 mod expect;
 mod faults;
+mod fleet;
 mod ibs;
 mod intel;
 mod linux_5_10;
@@ -12,6 +13,7 @@ mod losses;
 mod permissions;
 mod runtimes;
 mod scopes;
+mod serving;
 
 use testbed::pmu::{DRAM_LOAD, inject};
 

@@ -1,9 +1,7 @@
 //! Containers that Debian's runtimes really start, from a root folder made here.
 
-use std::process::{Child, Command, Stdio};
-
 use testbed::{
-    eventually,
+    daemon::{Daemon, succeeds},
     memsrc::{self, Report},
     pmu::{Model, Pmu},
     sh,
@@ -17,33 +15,6 @@ fn make_root() {
     sh(&format!(
         "mkdir -p /tmp/root/bin; cp /bin/busybox /tmp/root/bin; cp {records} /tmp/root/records"
     ));
-}
-
-/// A daemon, until this is dropped.
-struct Daemon(Child);
-
-impl Daemon {
-    fn start(command: &str, ready: &str) -> Self {
-        let shell = |script: &str| {
-            let mut shell = Command::new("sh");
-            shell.args(["-c", script]).stdout(Stdio::null()).stderr(Stdio::null());
-            shell
-        };
-        let daemon =
-            Self(shell(&format!("exec {command} > /tmp/daemon.log 2>&1")).spawn().unwrap());
-        eventually(|| shell(ready).status().unwrap().success());
-        daemon
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", sh("tail /tmp/daemon.log"));
-        }
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
 }
 
 /// The report on a container that is gone, with its files, by the end.
@@ -70,7 +41,8 @@ fn containerd_and_docker_with_runc() {
     sh(
         r#"mkdir -p /etc/containerd; printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' > /etc/containerd/config.toml"#,
     );
-    let _containerd = Daemon::start("containerd", "test -S /run/containerd/containerd.sock");
+    let _containerd =
+        Daemon::start("containerd", || succeeds("test -S /run/containerd/containerd.sock"));
     let run = |options: &str| sample(&format!("ctr {options} {JOB}"));
     let report = run("run --rm --device /dev/simpmu --rootfs /tmp/root task");
     assert_eq!(report.listing(&["container", "samples"]), ["task 3"]);
@@ -92,7 +64,7 @@ fn containerd_and_docker_with_runc() {
     );
 
     let dockerd = "dockerd --containerd /run/containerd/containerd.sock -s vfs --bridge none --iptables=false --ip-forward=false --ip-masq=false";
-    let _dockerd = Daemon::start(dockerd, "docker version");
+    let _dockerd = Daemon::start(dockerd, || succeeds("docker version"));
     sh("tar -C /tmp/root -c . | docker import - local");
     let report = sample(&format!(
         "docker run --rm --name web --network none --device /dev/simpmu local {JOB}"

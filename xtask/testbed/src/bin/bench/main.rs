@@ -5,6 +5,7 @@ mod empty;
 mod faults;
 mod guest;
 mod measure;
+mod serve;
 
 fn main() {
     for name in std::env::args().skip(1) {
@@ -16,6 +17,9 @@ fn main() {
             "start" => faults::start_and_exit(),
             "cgroups" => crowd::cgroup_cost(),
             "screen" => crowd::screen(),
+            "serve" => serve::steady(),
+            "soak" => serve::soak(),
+            "slowdown" => serve::slowdown(),
             _ => panic!("no benchmark is called {name}"),
         }
     }
