@@ -160,7 +160,7 @@ impl Screen {
                 Some(record.of(self.span)).filter(|tally| stays || !tally.is_empty()),
             ) {
                 (Some(Some(sum)), Some(tally)) if !tally.is_empty() => {
-                    Rc::make_mut(sum).merge(tally)
+                    Rc::make_mut(sum).merge(tally);
                 }
                 (Some(first @ None), Some(tally)) => *first = Some(tally.clone()),
                 _ => {}

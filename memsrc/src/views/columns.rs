@@ -164,12 +164,9 @@ impl Column {
                 let name =
                     owner.container.as_ref().map_or("(no container)", |container| container.name());
                 let pod = owner.pod.as_ref().filter(|_| with_pod);
-                Some(
-                    harmless(
-                        &pod.map_or_else(|| name.into(), |pod| format!("{}/{name}", pod.name())),
-                    )
-                    .into_owned(),
-                )
+                Some(brief(
+                    &pod.map_or_else(|| name.into(), |pod| format!("{}/{name}", pod.name())),
+                ))
             }
             Self::Pod => {
                 Some(owner.pod.as_ref().map_or_else(
