@@ -13,6 +13,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: memsrc
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9745"
     spec:
       automountServiceAccountToken: false
       # A Service named memsrc would set MEMSRC_* variables of its own.
@@ -25,6 +28,7 @@ spec:
         - name: memsrc
           # Build it from the Containerfile and push it to your registry.
           image: memsrc:0.1.0
+          # Most virtual nodes have no memory sampling: select the others, or add `--source, faults`.
           args: [serve, --listen, "0.0.0.0:9745", --host-root, /host]
           ports:
             - name: metrics

@@ -48,8 +48,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "gzip -9nr {stage}/usr/share/man").quiet().run()?;
     cmd!(sh, "chmod -R u=rwX,go=rX {stage}").quiet().run()?;
 
+    // Without `etc`, so that unpacking an upgrade keeps the settings.
     let name = format!("memsrc-{VERSION}-{}", std::env::consts::ARCH);
-    cmd!(sh, "tar -C {stage} --owner=0 --group=0 --sort=name --transform=s,^,{name}/, -czf {dist}/{name}.tar.gz etc usr").run()?;
+    cmd!(sh, "tar -C {stage} --owner=0 --group=0 --sort=name --transform=s,^,{name}/, -czf {dist}/{name}.tar.gz usr").run()?;
     rpm(sh, &dist, &stage)?;
     deb(sh, &dist, &stage)?;
     Ok(sh.remove_path(stage)?)

@@ -7,6 +7,8 @@ use std::{
 };
 
 use bytes::Bytes;
+use clap::{ArgAction, builder::BoolishValueParser};
+use memsrc_common::Op;
 use rustix::thread::{
     CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
 };
@@ -45,7 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     grace: Duration,
     /// Give each cgroup its own latency histograms, which is 26 more series a level
-    #[arg(long, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long)]
     cgroup_histograms: bool,
     #[command(flatten)]
     scope: ScopeArgs,
@@ -58,8 +60,15 @@ pub fn adapt(command: clap::Command) -> clap::Command {
     let command = command.mut_args(|arg| {
         let name =
             arg.get_long().map(|long| format!("MEMSRC_{}", long.replace('-', "_").to_uppercase()));
-        // An empty variable is one that is not set, as in a template that was left alone.
-        let name = name.filter(|name| std::env::var_os(name).is_none_or(|value| !value.is_empty()));
+        let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
+        // An empty variable, or a switch that is off, is as good as none and conflicts with nothing.
+        let is_off = |value: String| match value.trim().to_lowercase().as_str() {
+            "" => true,
+            "0" | "false" | "no" | "off" => is_switch,
+            _ => false,
+        };
+        let name = name.filter(|name| !std::env::var(name).is_ok_and(is_off));
+        let arg = if is_switch { arg.value_parser(BoolishValueParser::new()) } else { arg };
         name.into_iter().fold(arg, |arg, name| arg.env(name).hide_env_values(true))
     });
     let frequency = Pace::AlwaysOn.frequency();
@@ -85,6 +94,11 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     let options =
         Options { pace: Pace::AlwaysOn, ..args.sampling.options(&args.scope, &[Key::Cgroup]) };
     let sampler = start(host, &options)?;
+    if args.cgroup_histograms && sampler.sampling().main_op() != Op::Load {
+        return Err(Kind::Unsupported
+            .because("these samples have no load latency for histograms")
+            .remedy("Leave out --cgroup-histograms."));
+    }
     shed_privileges(host).cannot("give up privileges")?;
     let address = listener.local_addr().cannot("listen")?;
     output::tell(&format!(

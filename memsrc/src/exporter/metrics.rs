@@ -41,6 +41,7 @@ struct State {
     sampling: Sampling,
     status: Status,
     store: Store,
+    updated: Instant,
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +60,12 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(sampling: Sampling, retention: Retention) -> Self {
-        let state = State { sampling, status: Status::default(), store: Store::new(retention) };
+        let state = State {
+            sampling,
+            status: Status::default(),
+            store: Store::new(retention),
+            updated: Instant::now(),
+        };
         let state = Shared(Arc::new(Mutex::new(state)));
         let mut registry = Registry::default();
         registry.register_collector(Box::new(state.clone()));
@@ -75,8 +81,9 @@ impl Metrics {
         alive: impl Fn(u64) -> Option<&'a Cgroup>,
     ) {
         let state = &mut *self.state.lock();
-        state.store.expire(now, |id| Labels::of(alive(id)?));
         state.store.add(samples, now);
+        state.store.see(now, |id| Labels::of(alive(id)?));
+        state.updated = now;
         // An estimate may shrink, and a counter must not.
         status.lost.skipped = status.lost.skipped.max(state.status.lost.skipped);
         status.lost.time_off = status.lost.time_off.max(state.status.lost.time_off);
@@ -142,7 +149,8 @@ fn family<'a>(
 
 impl Collector for Shared {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let state = self.lock();
+        let state = &mut *self.lock();
+        state.store.begin_scrape(state.updated);
         state.about_itself(&mut out)?;
         state.losses(&mut out)?;
         if state.sampling.source == Source::Faults {

@@ -23,6 +23,9 @@ pub const BOUNDS: [u64; 23] = {
     bounds
 };
 
+/// At the cap, dead cgroups make way for live ones once every scraper has had its turn.
+const GRACE_WHEN_FULL: Duration = Duration::from_mins(1);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub most_cgroups: usize,
@@ -116,6 +119,8 @@ pub struct Series {
     pub histograms: Histograms,
     /// The id of the cgroup that last had these labels, and when it was last known to.
     last_seen: Option<(u64, Instant)>,
+    /// A scrape has had its latest values.
+    scraped: bool,
 }
 
 #[derive(Debug)]
@@ -158,6 +163,7 @@ impl Store {
 
     fn count(&mut self, labels: Labels, tally: &Tally) -> &mut Series {
         let series = self.cgroups.entry(labels).or_default();
+        series.scraped = false;
         for (op, level, counts) in tally.levels() {
             crate::profile::entry(&mut series.levels, (op, level)).add(counts);
         }
@@ -170,15 +176,28 @@ impl Store {
         series
     }
 
-    /// Drops the series that have been without a cgroup for the grace time. `labels_now` gives
-    /// the labels of a cgroup that still exists, which change when its name comes late.
-    pub fn expire(&mut self, now: Instant, labels_now: impl Fn(u64) -> Option<Labels>) {
-        self.cgroups.retain(|labels, series| {
-            let Some((id, seen)) = &mut series.last_seen else { return true };
-            if *seen != now && labels_now(*id).as_ref() == Some(labels) {
+    /// Notes which series still have their cgroup. `labels_now` gives the labels of one that
+    /// exists, which change when its name comes late.
+    pub fn see(&mut self, now: Instant, labels_now: impl Fn(u64) -> Option<Labels>) {
+        for (labels, series) in &mut self.cgroups {
+            if let Some((id, seen)) = &mut series.last_seen
+                && *seen != now
+                && labels_now(*id).as_ref() == Some(labels)
+            {
                 *seen = now;
             }
-            now - *seen <= self.retention.grace
+        }
+    }
+
+    /// Drops the series whose grace is over. Doing so only here means that each was scraped with
+    /// its last value, and is missing from a scrape before it can start again from zero.
+    pub fn begin_scrape(&mut self, now: Instant) {
+        let Retention { most_cgroups, grace, .. } = self.retention;
+        let grace =
+            if self.cgroups.len() > most_cgroups { grace.min(GRACE_WHEN_FULL) } else { grace };
+        self.cgroups.retain(|_, series| {
+            let is_over = series.last_seen.is_some_and(|(_, seen)| now - seen > grace);
+            !(std::mem::replace(&mut series.scraped, true) && is_over)
         });
     }
 }

@@ -101,8 +101,23 @@ fn the_cap_folds_into_other_until_a_dead_cgroup_has_had_its_grace() {
         ["/dying 1.0", "/idle 1.0", "other 1.0"]
     );
     exporter.alive.remove(1);
-    assert_eq!(exporter.faults(GRACE, &[&late]), ["/dying 1.0", "/idle 1.0", "other 2.0"]);
+    assert_eq!(exporter.faults(60 * second, &[&late]), ["/dying 1.0", "/idle 1.0", "other 2.0"]);
+    assert_eq!(exporter.faults(second, &[]), ["/idle 1.0", "other 2.0"]);
     assert_eq!(exporter.faults(second, &[&late]), ["/idle 1.0", "/late 1.0", "other 2.0"]);
+}
+
+#[test]
+fn a_series_neither_goes_back_nor_goes_unscraped() {
+    let mut exporter = Exporter::new(Source::Faults, 10, false);
+    let job = exporter.cgroup("/job");
+    exporter.alive.clear();
+    exporter.faults(Duration::ZERO, &[&job, &job]);
+    assert_eq!(exporter.faults(2 * GRACE, &[&job]), ["/job 3.0"]);
+    let mut samples = Profile::default();
+    add(&mut samples, owner(&job), &[(1, Op::Fault, Level::Dram, 0)]);
+    exporter.metrics.update(&samples, Status::default(), exporter.now, |_| None);
+    assert_eq!(exporter.faults(2 * GRACE, &[]), ["/job 4.0"]);
+    assert!(exporter.faults(Duration::ZERO, &[]).is_empty());
 }
 
 #[test]

@@ -20,6 +20,8 @@ fn options_come_from_the_environment_and_sigterm_ends_it_as_done() {
         ("MEMSRC_LISTEN", "localhost:0"),
         ("MEMSRC_PERIOD", "7"),
         ("MEMSRC_GRACE", ""),
+        ("MEMSRC_ALL_USER", "1"),
+        ("MEMSRC_ALL_KERNEL", "False"),
     ];
     let exporter = Exporter::of(command("serve -v").envs(settings));
     assert!(exporter.address.starts_with("127.0.0.1:"));

@@ -89,4 +89,4 @@ tests:
         exp_alerts:
           - exp_labels: { instance: busy, severity: info }
             exp_annotations:
-              summary: Samples are skipped, dropped or throttled, or the PMU is mostly busy elsewhere.
+              summary: Samples are skipped, dropped or throttled, or the events are mostly not running.
