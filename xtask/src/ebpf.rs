@@ -77,11 +77,13 @@ fn library_sources(sh: &Shell, toolchain: Option<&str>) -> Result<PathBuf> {
     let installed = || {
         [&sysroot, &prefix].map(|root| root.join(LIBRARY)).into_iter().find(|path| path.exists())
     };
-    if installed().is_none()
-        && cmd!(sh, "rustup {toolchain...} component add rust-src").ignore_stderr().run().is_err()
-    {
+    if installed().is_none() {
+        cmd!(sh, "rustup {toolchain...} component add rust-src").ignore_status().run().ok();
+    }
+    if installed().is_none() {
         cmd!(sh, "micromamba create --quiet --yes -p {prefix} -c conda-forge rust-src={RUST}")
-            .run()?;
+            .run()
+            .ok();
     }
     installed()
         .context("the kernel program needs Rust's sources: run `rustup component add rust-src`")

@@ -25,8 +25,8 @@ const MUTANTS: [Mutant; 3] = [
     Mutant {
         name: "no mem-loads-aux leader",
         file: "memsrc/src/pmu/planners/core_pmu.rs",
-        code: r#"has_event("mem-loads-aux")"#,
-        replacement: r#"has_event("no-such-event")"#,
+        code: r#"self.pmu.has_event("mem-loads-aux")"#,
+        replacement: "false",
         test: "intel::sapphire_rapids_counts_what_was_injected",
     },
     Mutant {

@@ -7,7 +7,6 @@ use ratatui::{
     layout::Rect,
     style::Stylize,
     text::{Line, Span as Text},
-    widgets::Paragraph,
 };
 
 use super::{Mode, Screen, Span, header, help, histograms, rows};
@@ -32,7 +31,9 @@ impl Screen {
         } else {
             self.lines(area)
         };
-        frame.render_widget(Paragraph::new(lines), area);
+        for (line, row) in lines.into_iter().zip(area.rows()) {
+            frame.render_widget(line, row);
+        }
     }
 
     fn lines(&mut self, area: Rect) -> Vec<Line<'static>> {

@@ -110,6 +110,8 @@ pub struct Timeline {
     pub own_cpu: f64,
     pub folds: usize,
     records: ByOwner<Record>,
+    /// The record after the one that last got samples.
+    expected: usize,
     /// The samples without an owner.
     overflow: Record,
     total: Record,
@@ -118,7 +120,17 @@ pub struct Timeline {
 impl Timeline {
     pub fn new(run: Run) -> Self {
         let (interval, records, overflow, total) = Default::default();
-        Self { run, intervals: 0, folds: 0, interval, own_cpu: 0.0, records, overflow, total }
+        Self {
+            run,
+            intervals: 0,
+            folds: 0,
+            expected: 0,
+            interval,
+            own_cpu: 0.0,
+            records,
+            overflow,
+            total,
+        }
     }
 
     pub fn advance(&mut self, run: Run, own_cpu: Duration) {
@@ -182,8 +194,18 @@ impl Timeline {
 
 impl Sink for Timeline {
     fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally {
-        let record =
-            owner.map_or(&mut self.overflow, |owner| self.records.entry(owner).or_default());
-        Rc::make_mut(&mut record.next)
+        let Some(owner) = owner else { return Rc::make_mut(&mut self.overflow.next) };
+        // Owners come in the same order each time, so the lookup can mostly be guessed.
+        let index =
+            if self.records.get_index(self.expected).is_some_and(|(known, _)| *known == owner) {
+                self.expected
+            } else {
+                let entry = self.records.entry(owner);
+                let index = entry.index();
+                entry.or_default();
+                index
+            };
+        self.expected = index + 1;
+        Rc::make_mut(&mut self.records[index].next)
     }
 }

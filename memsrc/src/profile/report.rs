@@ -109,7 +109,8 @@ impl Report {
         };
         let mut ranked: Vec<_> = groups.map(rank).collect();
         // The bits of figures that are not negative order as the figures do.
-        ranked.sort_unstable_by(|a, b| (a.0, a.1, a.2).cmp(&(b.0, b.1, b.2)));
+        ranked
+            .sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.cmp(&b.1)).then_with(|| a.2.cmp(b.2)));
         let cut = ranked.split_off(limit.unwrap_or(usize::MAX).min(ranked.len()));
         let overflowed = overflow.samples();
         let mut other = overflow.clone();

@@ -5,6 +5,7 @@ use std::{
     marker::PhantomData,
     ops::{Deref, DerefMut},
     os::fd::{AsFd, AsRawFd},
+    rc::Rc,
 };
 
 use aya::{
@@ -21,7 +22,7 @@ use memsrc_common::{
 use super::grace::Grace;
 use crate::{
     names::Cgroups,
-    profile::{Name, Operations, Owner, Process, Sink},
+    profile::{Cgroup, Name, Operations, Owner, Process, Sink},
 };
 
 pub struct Tables {
@@ -81,17 +82,22 @@ impl Drained {
 
     pub fn add_to(self, sink: &mut dyn Sink, cgroups: Option<&Cgroups>) {
         // In the order of their rows, so that each owner is looked up once.
-        let mut order: Vec<_> =
-            self.cells.iter().map(|(_, cell)| (cell.tag, &cell.counters)).collect();
-        order.sort_unstable_by_key(|(tag, _)| tag.0);
-        let mut wanted = (order.into_iter())
-            .filter_map(|(tag, counters)| Some((tag.parts()?, counters)))
+        let mut order: Vec<_> = self.cells.iter().map(|(_, cell)| (cell.tag.0, cell)).collect();
+        order.sort_unstable_by_key(|(tag, _)| *tag);
+        // Cells and cgroups are fetched in loops of their own, in which the cache misses overlap.
+        let cells: Vec<Cell> = order.into_iter().map(|(_, cell)| *cell).collect();
+        let mut wanted = (cells.iter())
+            .filter_map(|cell| Some((cell.tag.parts()?, &cell.counters)))
             .filter(|((_, class), _)| self.operations.include(class.op))
             .peekable();
-        let mut rows = self.rows.iter();
+        let cgroups = cgroups.filter(|_| self.keys.cgroup.on());
+        let cgroups: Vec<_> =
+            self.rows.iter().map(|(_, row)| cgroups.map(|all| all.get(row.key.cgroup))).collect();
+        let mut rows = self.rows.iter().zip(cgroups);
         while let Some(&((slot, _), _)) = wanted.peek() {
-            let row = rows.find(|(row, _)| *row == slot);
-            let tally = sink.tally_mut(row.map(|(_, row)| owner(&row.key, self.keys, cgroups)));
+            let row = rows.find(|((row, _), _)| *row == slot);
+            let tally =
+                sink.tally_mut(row.map(|((_, row), cgroup)| owner(&row.key, self.keys, cgroup)));
             while let Some(((_, class), counters)) = wanted.next_if(|((row, _), _)| *row == slot) {
                 tally.add(class, counters);
             }
@@ -152,7 +158,7 @@ impl<T: Pod, const SLOTS: usize> Generations<T, SLOTS> {
     }
 }
 
-fn owner(key: &RowKey, keys: Keys, cgroups: Option<&Cgroups>) -> Owner {
+fn owner(key: &RowKey, keys: Keys, cgroup: Option<Rc<Cgroup>>) -> Owner {
     let when = |switch: Switch, value| switch.on().then_some(value);
     // Each CPU has an idle task of its own, all with PID 0 and named after the CPU.
     let process = match key.pid {
@@ -165,7 +171,7 @@ fn owner(key: &RowKey, keys: Keys, cgroups: Option<&Cgroups>) -> Owner {
         thread_name: keys.thread_name.on().then(|| key.thread_name.into()),
         cpu: when(keys.cpu, key.cpu),
         node: when(keys.node, key.node),
-        cgroup: cgroups.filter(|_| keys.cgroup.on()).map(|cgroups| cgroups.get(key.cgroup)),
+        cgroup,
         ..Owner::default()
     }
 }
