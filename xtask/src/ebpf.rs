@@ -44,7 +44,18 @@ pub fn clippy(sh: &Shell) -> Result<()> {
 
 fn compile(sh: &Shell) -> Result<Vec<u8>> {
     cargo(sh, "build")?.run()?;
-    Ok(sh.read_binary_file("target/bpfel-unknown-none/bpf/libmemsrc_ebpf.so")?)
+    let (built, renamed) =
+        ("target/bpfel-unknown-none/bpf/libmemsrc_ebpf.so", "target/memsrc.bpf.o");
+    // A mangled name starts with a hash that depends on where Rust's sources are. Drop that part.
+    let object = sh.read_binary_file(built)?;
+    let names = object.split(|&byte| byte == 0).filter_map(|name| str::from_utf8(name).ok());
+    let options = names.filter(|name| name.starts_with("_R")).filter_map(|name| {
+        Some(format!("--redefine-sym={name}={}", &name[name.rfind("memsrc_")?..]))
+    });
+    let toolchain = toolchain(sh)?;
+    let libraries = cmd!(sh, "rustc {toolchain...} --print target-libdir").quiet().read()?;
+    cmd!(sh, "{libraries}/../bin/rust-objcopy {options...} {built} {renamed}").quiet().run()?;
+    Ok(sh.read_binary_file(renamed)?)
 }
 
 fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
