@@ -5,15 +5,17 @@ mod grace;
 mod hotplug;
 mod layout;
 mod limits;
+mod options;
 mod program;
 mod tables;
 mod watch;
 
-use std::{future::pending, path::PathBuf, time::Duration};
+use std::{future::pending, time::Duration};
 
 use cpus::Cpus;
 use hotplug::Hotplug;
 pub use limits::Limits;
+pub use options::{Options, Pace};
 use program::Loaded;
 use tokio::time::{Instant, sleep_until};
 use watch::Watch;
@@ -23,8 +25,8 @@ use crate::{
     error::{Error, Kind, Result},
     host::{CpuList, Host},
     names::Cgroups,
-    pmu::{Plan, Pmu, Request},
-    profile::{Key, Operations, Rate, Run, Sampling, Scope, Sink, Source},
+    pmu::{Plan, Pmu},
+    profile::{Run, Sampling, Sink, Source},
 };
 
 /// The time between drains when the tables are full, and before the first.
@@ -32,105 +34,6 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 /// Drains are timed to find the tables about this full.
 const TARGET_FILL: f64 = 0.4;
-
-/// How much a run may cost.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Pace {
-    #[default]
-    Brief,
-    AlwaysOn,
-}
-
-impl Pace {
-    /// The default number of samples a second.
-    pub const fn frequency(self) -> u64 {
-        match self {
-            // As in perf.
-            Self::Brief => 4000,
-            // docs/serve.md derives it.
-            Self::AlwaysOn => 99,
-        }
-    }
-
-    /// The time between drains when the tables are nearly empty.
-    const fn longest_interval(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Brief => 2,
-            Self::AlwaysOn => 20,
-        })
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub pace: Pace,
-    /// `None` takes the best that the machine has.
-    pub source: Option<Source>,
-    pub rate: Option<Rate>,
-    pub ldlat: Option<u16>,
-    pub operations: Operations,
-    pub scope: Scope,
-    pub keys: Vec<Key>,
-    /// Where the host's files are, unless that is `/`.
-    pub host_root: Option<PathBuf>,
-}
-
-impl Options {
-    fn needs_cgroups(&self) -> bool {
-        self.keys.iter().any(|key| key.needs_cgroups()) || !self.scope.cgroups.is_empty()
-    }
-
-    fn request(&self) -> Request {
-        Request {
-            rate: self.rate,
-            default_frequency: self.pace.frequency(),
-            ldlat: self.ldlat,
-            operations: self.operations,
-            mode: self.scope.mode,
-        }
-    }
-
-    /// The CPUs in scope that are online now.
-    fn cpus(&self, host: &Host) -> Result<CpuList> {
-        let wanted = self.scope.cpus.as_ref();
-        Ok(host.online_cpus()?.filter(|cpu| wanted.is_none_or(|wanted| wanted.contains(cpu))))
-    }
-
-    /// Refuses what would sample nothing, or the wrong thing.
-    fn check(&self, host: &Host) -> Result<()> {
-        let by_id = self.keys.iter().any(|key| key.needs_pids());
-        if (by_id || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
-            return Err(diagnosis::foreign_pid_namespace());
-        }
-        let online = host.online_cpus()?;
-        let offline =
-            self.scope.cpus.clone().unwrap_or_default().filter(|cpu| !online.contains(cpu));
-        if !offline.is_empty() {
-            return Err(Kind::Unsupported
-                .because(format!(
-                    "-C names {}, which this machine does not have online",
-                    offline.phrase()
-                ))
-                .remedy(format!("Choose from {online}.")));
-        }
-        for &pid in &self.scope.pids {
-            match host.process_of(pid) {
-                Some(process) if process == pid => {}
-                Some(process) => {
-                    return Err(Kind::Usage
-                        .because(format!("{pid} is a thread of process {process}"))
-                        .remedy(format!("Use -p {process} --by tid.")));
-                }
-                None => {
-                    return Err(Kind::Failed
-                        .because(format!("there is no process {pid}"))
-                        .remedy("`pgrep NAME` finds a process's PID."));
-                }
-            }
-        }
-        Ok(())
-    }
-}
 
 /// Samples from its start until it is stopped or dropped. All that it holds in the kernel hangs
 /// on descriptors, so nothing outlives the process.

@@ -1,0 +1,110 @@
+//! What a sampler is asked to do, and whether that can work here.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{
+    diagnosis,
+    error::{Kind, Result},
+    host::{CpuList, Host},
+    pmu::Request,
+    profile::{Key, Operations, Rate, Scope, Source},
+};
+
+/// How much a run may cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Pace {
+    #[default]
+    Brief,
+    AlwaysOn,
+}
+
+impl Pace {
+    /// The default number of samples a second.
+    pub const fn frequency(self) -> u64 {
+        match self {
+            // As in perf.
+            Self::Brief => 4000,
+            // docs/serve.md derives it.
+            Self::AlwaysOn => 99,
+        }
+    }
+
+    /// The time between drains when the tables are nearly empty.
+    pub(super) const fn longest_interval(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Brief => 2,
+            Self::AlwaysOn => 20,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub pace: Pace,
+    /// `None` takes the best that the machine has.
+    pub source: Option<Source>,
+    pub rate: Option<Rate>,
+    pub ldlat: Option<u16>,
+    pub operations: Operations,
+    pub scope: Scope,
+    pub keys: Vec<Key>,
+    /// Where the host's files are, unless that is `/`.
+    pub host_root: Option<PathBuf>,
+}
+
+impl Options {
+    pub(super) fn needs_cgroups(&self) -> bool {
+        self.keys.iter().any(|key| key.needs_cgroups()) || !self.scope.cgroups.is_empty()
+    }
+
+    pub(super) fn request(&self) -> Request {
+        Request {
+            rate: self.rate,
+            default_frequency: self.pace.frequency(),
+            ldlat: self.ldlat,
+            operations: self.operations,
+            mode: self.scope.mode,
+        }
+    }
+
+    /// The CPUs in scope that are online now.
+    pub(super) fn cpus(&self, host: &Host) -> Result<CpuList> {
+        let wanted = self.scope.cpus.as_ref();
+        Ok(host.online_cpus()?.filter(|cpu| wanted.is_none_or(|wanted| wanted.contains(cpu))))
+    }
+
+    /// Refuses what would sample nothing, or the wrong thing.
+    pub(super) fn check(&self, host: &Host) -> Result<()> {
+        let by_id = self.keys.iter().any(|key| key.needs_pids());
+        if (by_id || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
+            return Err(diagnosis::foreign_pid_namespace());
+        }
+        let online = host.online_cpus()?;
+        let offline =
+            self.scope.cpus.clone().unwrap_or_default().filter(|cpu| !online.contains(cpu));
+        if !offline.is_empty() {
+            return Err(Kind::Unsupported
+                .because(format!(
+                    "-C names {}, which this machine does not have online",
+                    offline.phrase()
+                ))
+                .remedy(format!("Choose from {online}.")));
+        }
+        for &pid in &self.scope.pids {
+            match host.process_of(pid) {
+                Some(process) if process == pid => {}
+                Some(process) => {
+                    return Err(Kind::Usage
+                        .because(format!("{pid} is a thread of process {process}"))
+                        .remedy(format!("Use -p {process} --by tid.")));
+                }
+                None => {
+                    return Err(Kind::Failed
+                        .because(format!("there is no process {pid}"))
+                        .remedy("`pgrep NAME` finds a process's PID."));
+                }
+            }
+        }
+        Ok(())
+    }
+}
