@@ -154,15 +154,13 @@ impl Screen {
             self.page.chosen.as_ref().and_then(|owner| self.grouping.rows.get_index_of(owner));
         let lingers = by.iter().all(|key| key.needs_cgroups());
         for ((_, record), &row) in timeline.records().zip(&self.grouping.row_of) {
-            let stays = row == chosen || lingers && !record.history.is_over(timeline.intervals);
-            match (
-                row.map(|row| &mut sums[row]),
-                Some(record.of(self.span)).filter(|tally| stays || !tally.is_empty()),
-            ) {
-                (Some(Some(sum)), Some(tally)) if !tally.is_empty() => {
-                    Rc::make_mut(sum).merge(tally);
-                }
-                (Some(first @ None), Some(tally)) => *first = Some(tally.clone()),
+            let Some(row) = row else { continue };
+            let tally = record.tally(self.span);
+            let stays =
+                Some(row) == chosen || lingers && !record.history.is_over(timeline.intervals);
+            match &mut sums[row] {
+                None if stays || !tally.is_empty() => sums[row] = Some(tally.clone()),
+                Some(sum) if !tally.is_empty() => Rc::make_mut(sum).merge(tally),
                 _ => {}
             }
         }

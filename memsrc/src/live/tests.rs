@@ -229,11 +229,9 @@ fn endless_churn_keeps_totals_and_bounds_memory() {
         }
         advance(&mut screen);
     }
-    let tallies: Vec<_> = screen
-        .timeline
-        .records()
-        .map(|(_, record)| record.tally(Span::Whole).unwrap().samples())
-        .collect();
+    let tallies: Vec<_> =
+        screen.timeline.records().map(|(_, record)| record.tally(Span::Whole).samples()).collect();
+    assert!(!tallies.contains(&0));
     assert!(tallies.len() < 50_000, "{}", tallies.len());
     assert_eq!(
         tallies.iter().sum::<u64>() + screen.timeline.overflow(Span::Whole).samples(),

@@ -82,11 +82,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn tally(&self, span: Span) -> Option<&Rc<Tally>> {
-        Some(self.of(span)).filter(|tally| !tally.is_empty())
-    }
-
-    pub fn of(&self, span: Span) -> &Rc<Tally> {
+    pub fn tally(&self, span: Span) -> &Rc<Tally> {
         if span == Span::Last { &self.last } else { &self.whole }
     }
 
@@ -142,7 +138,10 @@ impl Timeline {
         let total = Rc::make_mut(&mut self.total.next);
         for record in self.records.values_mut().chain([&mut self.overflow]) {
             record.advance();
-            let Some(tally) = record.tally(Span::Last) else { continue };
+            let tally = &record.last;
+            if tally.is_empty() {
+                continue;
+            }
             total.merge(tally);
             let figure =
                 if op == Op::Load { tally.wait() as f32 } else { tally.accesses(op) as f32 };
@@ -184,11 +183,11 @@ impl Timeline {
     }
 
     pub fn overflow(&self, span: Span) -> &Tally {
-        self.overflow.of(span)
+        self.overflow.tally(span)
     }
 
     pub fn total(&self, span: Span) -> &Tally {
-        self.total.of(span)
+        self.total.tally(span)
     }
 }
 

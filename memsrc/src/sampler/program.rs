@@ -21,7 +21,7 @@ use super::{
     Options,
     layout::Kernel,
     limits,
-    tables::{Drained, Tables, Window},
+    tables::{Drained, Tables, Window, take_map},
 };
 use crate::{
     diagnosis,
@@ -96,8 +96,7 @@ impl Loaded {
 
     /// Hands a map over. It must be kept for as long as programs may be loaded.
     pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M> {
-        let map =
-            self.ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() });
+        let map = take_map(&mut self.ebpf, name);
         map.and_then(M::try_from).cannot(format_args!("open the map {name}"))
     }
 

@@ -39,9 +39,7 @@ pub struct Tables {
 
 impl Tables {
     pub fn take(ebpf: &mut Ebpf, keys: Keys, operations: Operations) -> Result<Self, MapError> {
-        let mut take = |name: &str| {
-            ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() })
-        };
+        let mut take = |name| take_map(ebpf, name);
         Ok(Self {
             rows: Table::new(take("ROW_TABLE")?, take("ROW_CLAIMS")?),
             cells: Table::new(take("CELL_TABLE")?, take("CELL_CLAIMS")?),
@@ -64,6 +62,10 @@ impl Tables {
         cells.extend(self.spares.empty(idle)?);
         Ok(Drained { rows, cells, keys: self.keys, operations: self.operations })
     }
+}
+
+pub fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map, MapError> {
+    ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() })
 }
 
 /// The contents of one generation, each row and cell with its slot.
