@@ -74,6 +74,24 @@ pub struct Counters {
     pub locked: u64,
 }
 
+impl Counters {
+    /// The sum of both, unless it is too large.
+    #[inline(always)]
+    pub fn checked_add(&self, other: &Self) -> Option<Self> {
+        Some(Self {
+            samples: self.samples + other.samples,
+            accesses: self.accesses.checked_add(other.accesses)?,
+            scaled_squares: self.scaled_squares.checked_add(other.scaled_squares)?,
+            latency: self.latency.checked_add(other.latency)?,
+            weighted_latency: self.weighted_latency.checked_add(other.weighted_latency)?,
+            tlb_miss: self.tlb_miss + other.tlb_miss,
+            locked: self.locked + other.locked,
+        })
+    }
+}
+
+/// With a longer period, a sample's products would not fit 64 bits.
+pub const LONGEST_PERIOD: u64 = 1 << 32;
 const LONG_PERIOD: u64 = 1 << 20;
 const LONG_PERIOD_SHIFT: u32 = 10;
 

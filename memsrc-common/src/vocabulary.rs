@@ -21,6 +21,11 @@ macro_rules! vocabulary {
                 }
             }
 
+            /// The inverse of [`Self::name`].
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.name().eq_ignore_ascii_case(name))
+            }
+
             /// What the name stands for, in plain words.
             pub const fn meaning(self) -> &'static str {
                 match self {

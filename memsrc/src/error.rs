@@ -5,8 +5,9 @@ use std::fmt::Display;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The sort of failure. Its number is the exit status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
+    #[default]
     Failed = 1,
     Usage = 2,
     /// This machine cannot do what was asked.
@@ -14,7 +15,7 @@ pub enum Kind {
     NotPermitted = 4,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
     #[serde(skip)]

@@ -2,11 +2,12 @@
 //!
 //! The command line is the interface; see the README. Data flows one way: `host` describes the
 //! machine, `pmu` plans and opens events, `sampler` drains the kernel's tables into a `profile`,
-//! `names` says whose cgroups are in it, and `views`, the `live` screen and the `exporter`
-//! show that.
+//! as `recording` and `saved` do with files, `names` says whose cgroups are in it, and `views`,
+//! the `live` screen and the `exporter` show that.
 
 mod commands;
 mod diagnosis;
+mod diff;
 mod error;
 mod exporter;
 mod host;
@@ -14,7 +15,11 @@ mod live;
 mod names;
 mod pmu;
 mod profile;
+mod recording;
 mod sampler;
+mod saved;
+mod selection;
+mod tasks;
 mod views;
 
 pub use commands::{command, main};

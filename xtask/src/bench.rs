@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each benchmark, with the guest that it needs.
-const BENCHMARKS: [(&str, Option<Hardware>); 10] = [
+const BENCHMARKS: [(&str, Option<Hardware>); 11] = [
     ("instructions", Some(Hardware::Counting)),
     ("cpu", None),
     ("program", None),
@@ -18,6 +18,7 @@ const BENCHMARKS: [(&str, Option<Hardware>); 10] = [
     ("kernel-memory", Some(Hardware::ManyCpus)),
     ("cgroups", None),
     ("screen", None),
+    ("report", None),
     ("serve", None),
     ("slowdown", None),
     ("soak", None),
@@ -33,7 +34,12 @@ pub fn run(sh: &Shell, only: &[String]) -> Result<()> {
     let peers = Unpacked::with_dependencies(sh, "peers", &["linux-perf", "bpftrace"])?;
     let path =
         format!("PATH={}:{}/usr/bin:/usr/bin:/bin", programs.display(), peers.root.display());
-    let environment = [path, format!("LD_LIBRARY_PATH={}", peers.libraries())];
+    let backport = Unpacked::from_suite(sh, "bookworm-backports", "newer-perf", &["linux-perf"])?;
+    let environment = [
+        path,
+        format!("LD_LIBRARY_PATH={}:{}", peers.libraries(), backport.libraries()),
+        format!("NEWER_PERF={}/usr/bin/perf", backport.root.display()),
+    ];
 
     println!("| Measure | memsrc | Peer | Ratio | Target |\n|---|---|---|---|---|");
     let chosen = |name: &str| only.is_empty() || only.iter().any(|wanted| wanted == name);

@@ -8,6 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 
 const SOURCES: &str = "\
 deb http://deb.debian.org/debian bookworm main
+deb http://deb.debian.org/debian bookworm-backports main
 deb http://deb.debian.org/debian-security bookworm-security main
 deb http://deb.debian.org/debian-security bullseye-security main
 ";
@@ -20,6 +21,18 @@ pub struct Unpacked {
 impl Unpacked {
     /// `packages` and those of their dependencies that this machine lacks.
     pub fn with_dependencies(sh: &Shell, name: &str, packages: &[&str]) -> Result<Self> {
+        Self::from_suite(sh, "bookworm", name, packages)
+    }
+
+    /// The same, with `packages` from `suite` and as little else from there as will do.
+    pub fn from_suite(sh: &Shell, suite: &str, name: &str, packages: &[&str]) -> Result<Self> {
+        let packages: &Vec<_> =
+            &packages
+                .iter()
+                .map(|&package| {
+                    if suite == "bookworm" { package.into() } else { format!("{package}/{suite}") }
+                })
+                .collect();
         Self::once(sh, name, &packages.join(" "), |apt| {
             let options = &apt.options;
             let plan = cmd!(sh, "apt-get {options...} install --simulate --reinstall --no-install-recommends -t bookworm {packages...}").quiet().read()?;

@@ -8,15 +8,28 @@ use crate::{
     vm::{Guest, Hardware, KERNELS, NEWEST},
 };
 
+const RECORDINGS: &str = "../shared/recordings";
+
 pub fn all(sh: &Shell) -> Result<()> {
     ebpf::check(sh)?;
     cmd!(sh, "cargo test --locked").run()?;
+    real_recordings(sh)?;
     let programs = cargo::programs(sh)?;
     cargo::testbed_as_root(sh, &programs)
         .arg(cargo::suite(sh, "host")?)
         .arg("--test-threads=1")
         .run()?;
     vm(sh, &KERNELS.map(Into::into), |kernel| job(kernel, &[]))
+}
+
+/// Other people's files, which are not the project's to hold. docs/testing.md lists them.
+fn real_recordings(sh: &Shell) -> Result<()> {
+    let folder = sh.current_dir().join(RECORDINGS);
+    if !folder.is_dir() {
+        eprintln!("NOT TESTED: perf.data files from real machines, since {RECORDINGS} is absent");
+        return Ok(());
+    }
+    Ok(cmd!(sh, "cargo test --locked --test files -- --ignored").env("RECORDINGS", folder).run()?)
 }
 
 /// Runs a job on each of the `kernels` at once.

@@ -2,13 +2,17 @@
 
 mod child;
 mod decode;
+mod diff;
 mod doctor;
+mod input;
 mod options;
 mod output;
+mod report;
 mod screen;
 mod serve;
 mod signals;
 mod top;
+mod view;
 
 use std::process::ExitCode;
 
@@ -37,13 +41,20 @@ Examples:
   sudo memsrc top -d 10           One report, over ten seconds
   sudo memsrc top -- make -j8     The same for one command and its descendants
   sudo memsrc doctor              What this machine can sample
+  memsrc report perf.data         The same views from what `perf mem record` wrote
+  memsrc diff old.json new.json   What changed between two runs of `top -o`
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 this machine cannot do it, 4 not permitted.";
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 this machine cannot do it, 4 not permitted,
+5 a regression.";
 
 #[derive(clap::Subcommand)]
 enum Command {
     /// Sample memory accesses and show who makes them
     Top(Box<top::Args>),
+    /// Show a perf.data file or a saved report
+    Report(Box<report::Args>),
+    /// Say what changed between two such files, and whether it is more than noise
+    Diff(Box<diff::Args>),
     /// Sample all the time, and export the counts to Prometheus
     Serve(Box<serve::Args>),
     /// Say what this machine can sample, what it cannot, and what to change
@@ -85,6 +96,8 @@ fn run(command: Command) -> Result<ExitCode> {
     runtime.block_on(async {
         match command {
             Command::Top(args) => top::run(&host, *args).await,
+            Command::Report(args) => report::run(&args),
+            Command::Diff(args) => diff::run(&args),
             Command::Serve(args) => serve::run(&host, *args).await,
             Command::Doctor(args) => doctor::run(&host, &args),
             Command::Decode(args) => decode::run(&args),

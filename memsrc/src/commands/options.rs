@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ValueEnum, builder::TypedValueParser};
+use memsrc_common::sample::LONGEST_PERIOD;
 
 use crate::{
     host::CpuList,
@@ -12,12 +13,19 @@ use crate::{
 
 /// Ten years, which keeps every deadline representable.
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
-/// With a longer period, the sums of one drain could overflow.
-const LONGEST_PERIOD: u64 = 1 << 32;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Scope (default: the whole machine)")]
 pub struct ScopeArgs {
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// In a container: where the host's /run, /var and /etc are mounted, for names
+    #[arg(long, value_name = "FOLDER")]
+    host_root: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct FilterArgs {
     /// Only these processes, with all their threads
     #[arg(short, long, value_name = "PID,…", value_parser = pids)]
     pid: Vec<Pids>,
@@ -39,9 +47,6 @@ pub struct ScopeArgs {
     /// Only accesses made by the kernel
     #[arg(short = 'K', long)]
     all_kernel: bool,
-    /// In a container: where the host's /run, /var and /etc are mounted, for names
-    #[arg(long, value_name = "FOLDER")]
-    host_root: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -93,15 +98,15 @@ impl SamplingArgs {
             ldlat: self.ldlat,
             operations: self.operations,
             pace: sampler::Pace::Brief,
-            scope: scope.scope(),
+            scope: scope.filter.scope(),
             host_root: scope.host_root.clone(),
             keys: keys.into(),
         }
     }
 }
 
-impl ScopeArgs {
-    fn scope(&self) -> Scope {
+impl FilterArgs {
+    pub fn scope(&self) -> Scope {
         let mode = match (self.all_user, self.all_kernel) {
             (true, _) => Mode::User,
             (_, true) => Mode::Kernel,

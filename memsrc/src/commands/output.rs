@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, BufWriter, IsTerminal, Write},
-    os::unix::fs::{FileTypeExt, PermissionsExt},
+    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -56,6 +56,19 @@ impl Output {
                 temporary_beside(path).cannot(writing(path))?;
                 Ok(Self::File(path.into()))
             }
+        }
+    }
+
+    /// Refuses to replace the file that is to be read.
+    pub fn sparing(self, input: &Path) -> Result<Self> {
+        let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        match &self {
+            Self::File(path) if identity(path).is_some() && identity(path) == identity(input) => {
+                Err(Kind::Usage
+                    .because(format!("-o would replace {}, which is being read", input.display()))
+                    .remedy("Give it another path."))
+            }
+            _ => Ok(self),
         }
     }
 

@@ -35,3 +35,15 @@ impl Signals {
         .await;
     }
 }
+
+/// Makes the next SIGINT do nothing. The one after it ends the process as usual.
+pub fn survive_one_interrupt() {
+    extern "C" fn nothing(_: libc::c_int) {}
+    // SAFETY: `sigaction` is plain data, and a handler that does nothing is safe at any moment.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = nothing as *const () as usize;
+        action.sa_flags = libc::SA_RESETHAND | libc::SA_RESTART;
+        libc::sigaction(libc::SIGINT, &raw const action, std::ptr::null_mut());
+    }
+}

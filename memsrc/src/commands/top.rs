@@ -4,28 +4,27 @@ use std::{
     ffi::OsString,
     future::pending,
     io::{self, IsTerminal},
-    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
 
 use super::{
     child::Child,
-    options::{Choice, SamplingArgs, ScopeArgs, duration, number},
+    options::{SamplingArgs, ScopeArgs, duration},
     output::{self, Output},
     screen,
     signals::Signals,
+    view::ViewArgs,
 };
 use crate::{
     error::Result,
     host::Host,
-    profile::{Key, Profile, Report, Sort},
+    profile::{Key, Profile},
     sampler::{Limits, Sampler},
-    views::{self, Format},
+    views,
 };
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(5);
-const TABLE_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,69 +45,21 @@ pub struct Args {
     view: ViewArgs,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "View")]
-struct ViewArgs {
-    /// What a row is [default: pid; on the live screen, pod or container if there are any]
-    #[arg(long, value_name = "KEY,…", value_delimiter = ',', ignore_case = true, value_parser = Choice::<Key>::new())]
-    by: Vec<Key>,
-    /// What ranks the rows
-    #[arg(long, default_value = "wait", ignore_case = true, value_parser = Choice::<Sort>::new())]
-    sort: Sort,
-    /// Show this many rows and add up the rest; 0 shows all [default: 20 in a table, else all]
-    #[arg(short = 'n', long, value_name = "ROWS", value_parser = number(0, usize::MAX))]
-    limit: Option<usize>,
-    /// How to write the report [default: table; with -o, json, or csv for .csv and table for .txt]
-    #[arg(long, ignore_case = true, value_parser = Choice::<Format>::new())]
-    format: Option<Format>,
-    /// Write the report to this file
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-}
-
-impl ViewArgs {
-    fn keys(&self) -> Vec<Key> {
-        let firsts =
-            self.by.iter().enumerate().filter(|(index, key)| !self.by[..*index].contains(key));
-        firsts.map(|(_, key)| *key).collect()
-    }
-
-    fn format(&self) -> Format {
-        let extension = self
-            .output
-            .as_ref()
-            .map(|path| path.extension().unwrap_or_default().to_ascii_lowercase());
-        self.format.unwrap_or(match extension {
-            Some(extension) if extension == "csv" => Format::Csv,
-            Some(extension) if extension != "txt" => Format::Json,
-            _ => Format::Table,
-        })
-    }
-
-    fn limit(&self) -> Option<usize> {
-        self.limit
-            .or((self.format() == Format::Table).then_some(TABLE_ROWS))
-            .filter(|&rows| rows > 0)
-    }
-}
-
 pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     let view = &args.view;
-    let asks_for_report = args.duration.is_some()
-        || !args.command.is_empty()
-        || view.format.is_some()
-        || view.output.is_some();
+    let asks_for_report =
+        args.duration.is_some() || !args.command.is_empty() || view.output.is_given();
     if !asks_for_report && screen::is_possible() {
-        let options = args.sampling.options(&args.scope, &view.keys());
-        return screen::run(host, options, view.sort, view.limit.filter(|&rows| rows > 0)).await;
+        let options = args.sampling.options(&args.scope, &view.by.or(&[]));
+        return screen::run(host, options, view.sort, view.output.limit.filter(|&rows| rows > 0))
+            .await;
     }
     report(host, args).await
 }
 
 async fn report(host: &Host, args: Args) -> Result<ExitCode> {
-    let format = args.view.format();
-    let keys = if args.view.by.is_empty() { vec![Key::Pid] } else { args.view.keys() };
-    let output = Output::to(args.view.output.as_deref())?;
+    let keys = args.view.by.or(&[Key::Pid]);
+    let output = args.view.output.open()?;
     let mut signals = Signals::listen(host)?;
     let limits = Limits::now();
     let mut options = args.sampling.options(&args.scope, &keys);
@@ -120,7 +71,7 @@ async fn report(host: &Host, args: Args) -> Result<ExitCode> {
     let mut sampler = Sampler::start(host, &options)?;
     args.view.sort.check(sampler.sampling())?;
 
-    let divert_output = format != Format::Table && matches!(output, Output::Stdout);
+    let divert_output = !args.view.output.is_table() && matches!(output, Output::Stdout);
     let spawn = |(program, args)| Child::spawn(program, args, limits, divert_output);
     let mut child = args.command.split_first().map(spawn).transpose()?;
     let duration = args.duration.or(child.is_none().then_some(DEFAULT_DURATION));
@@ -134,16 +85,8 @@ async fn report(host: &Host, args: Args) -> Result<ExitCode> {
 
     let mut profile = Profile::default();
     let ending = sample(&mut sampler, &mut profile, duration, &mut signals, child.as_mut()).await;
-    let reported = sampler.stop(&mut profile).and_then(|run| {
-        let report = Report::new(run, &profile, &keys, args.view.sort, args.view.limit());
-        if format != Format::Table || !matches!(output, Output::Stdout) {
-            for caveat in views::summary::caveats(&report) {
-                output::tell(&caveat);
-            }
-        }
-        let width = output.width();
-        output.write(|out| format.write(&report, width, out))
-    });
+    let reported =
+        sampler.stop(&mut profile).and_then(|run| args.view.show(run, &profile, &keys, output));
     if let Some(child) = child {
         child.terminate().await;
     }

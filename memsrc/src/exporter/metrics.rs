@@ -171,15 +171,18 @@ impl Collector for Shared {
 
 impl State {
     fn about_itself(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let (rate, value) = match self.sampling.rate {
+        let rate = self.sampling.rate.map(|rate| match rate {
             Rate::Frequency(hertz) => ("frequency_hz", hertz.to_string()),
             Rate::Period(period) => ("period", period.to_string()),
-        };
+        });
         let (source, ldlat) =
             (self.sampling.source.to_string(), self.sampling.ldlat.map(|ldlat| ldlat.to_string()));
-        let info =
-            [("source", source.as_str()), ("version", env!("CARGO_PKG_VERSION")), (rate, &value)];
-        let info = info.into_iter().chain(ldlat.as_deref().map(|ldlat| ("ldlat", ldlat))).collect();
+        let info = [("source", source.as_str()), ("version", env!("CARGO_PKG_VERSION"))];
+        let info = info
+            .into_iter()
+            .chain(rate.as_ref().map(|(name, value)| (*name, value.as_str())))
+            .chain(ldlat.as_deref().map(|ldlat| ("ldlat", ldlat)))
+            .collect();
         family(out, ("memsrc_info", "The source and how it is sampled."), [(info, 1.0)])?;
         let figures = [
             (

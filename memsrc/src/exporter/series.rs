@@ -157,8 +157,8 @@ impl Store {
                 self.count(Labels::other(), tally);
             }
         }
-        self.overflowed += u128::from(samples.overflow.samples());
-        self.count(Labels::other(), &samples.overflow);
+        self.overflowed += u128::from(samples.other.samples());
+        self.count(Labels::other(), &samples.other);
     }
 
     fn count(&mut self, labels: Labels, tally: &Tally) -> &mut Series {

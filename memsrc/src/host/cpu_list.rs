@@ -1,20 +1,34 @@
 //! Sets of CPU or node numbers, spelled `0-3,8`.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{fmt, ops::RangeInclusive, str::FromStr};
 
 /// Eight times what Linux can be built for.
 const LIMIT: u32 = 65_536;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CpuList(BTreeSet<u32>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CpuList(Vec<RangeInclusive<u32>>);
 
 impl CpuList {
+    /// Puts the ranges in order, and joins those that touch.
+    fn of_ranges(mut ranges: Vec<RangeInclusive<u32>>) -> Self {
+        ranges.sort_unstable_by_key(|range| *range.start());
+        ranges.dedup_by(|next, range| {
+            let touches = *next.start() <= range.end().saturating_add(1);
+            if touches {
+                *range = *range.start()..=*range.end().max(next.end());
+            }
+            touches
+        });
+        Self(ranges)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u32> {
-        self.0.iter().copied()
+        self.0.iter().cloned().flatten()
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.iter().count()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -22,7 +36,8 @@ impl CpuList {
     }
 
     pub fn contains(&self, cpu: u32) -> bool {
-        self.0.contains(&cpu)
+        let index = self.0.partition_point(|range| *range.end() < cpu);
+        self.0.get(index).is_some_and(|range| range.contains(&cpu))
     }
 
     pub fn filter(&self, keep: impl Fn(u32) -> bool) -> Self {
@@ -37,7 +52,7 @@ impl CpuList {
 
 impl FromIterator<u32> for CpuList {
     fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> Self {
-        Self(cpus.into_iter().collect())
+        Self::of_ranges(cpus.into_iter().map(|cpu| cpu..=cpu).collect())
     }
 }
 
@@ -56,24 +71,31 @@ impl FromStr for CpuList {
             if first > last {
                 return Err(format!("`{part}` runs backwards; write {last}-{first}"));
             }
-            ranges.push((first, last));
+            ranges.push(first..=last);
         }
-        // Overlaps are walked once, so a long list of wide ranges stays quick.
-        ranges.sort_unstable();
-        let mut cpus = BTreeSet::new();
-        for (first, last) in ranges {
-            cpus.extend(first.max(cpus.last().copied().unwrap_or(0))..=last);
-        }
-        Ok(Self(cpus))
+        Ok(Self::of_ranges(ranges))
+    }
+}
+
+impl TryFrom<String> for CpuList {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<CpuList> for String {
+    fn from(cpus: CpuList) -> Self {
+        cpus.to_string()
     }
 }
 
 impl fmt::Display for CpuList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cpus: Vec<_> = self.iter().collect();
-        let runs = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
+        let runs = self.0.iter().map(|range| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
         });
         f.write_str(&runs.collect::<Vec<_>>().join(","))
     }
@@ -98,7 +120,7 @@ mod tests {
 
         #[test]
         fn reads_what_it_writes(cpus in prop::collection::btree_set(0..70_u32, 0..50)) {
-            let list = CpuList(cpus);
+            let list = cpus.into_iter().collect::<CpuList>();
             prop_assert_eq!(list.to_string().parse(), Ok(list));
         }
     }

@@ -18,10 +18,13 @@ use std::{
 pub use cpu_list::CpuList;
 pub use numa::MemoryBlocks;
 pub use privileges::Capability;
-pub use processor::Vendor;
+pub use processor::{Signature, Vendor};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::error::{Context, Kind, Result};
+use crate::{
+    error::{Context, Kind, Result},
+    profile::Machine,
+};
 
 /// A machine, as the file system under `root` shows it.
 #[derive(Clone, Debug)]
@@ -53,6 +56,19 @@ impl Host {
 
     pub fn kernel_release(&self) -> Option<String> {
         self.value("proc/sys/kernel/osrelease")
+    }
+
+    pub fn machine(&self) -> Machine {
+        Machine {
+            host: self.value("proc/sys/kernel/hostname"),
+            cpu: self.processor().name().map(Into::into),
+            arch: Some(rustix::system::uname().machine().to_string_lossy().into()),
+            kernel: self.kernel_release(),
+            nodes: self
+                .nodes()
+                .filter_map(|(node, folder)| Some((node, value(&folder.join("cpulist"))?)))
+                .collect(),
+        }
     }
 
     /// The highest sampling frequency that the kernel accepts at present.

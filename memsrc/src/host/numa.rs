@@ -1,6 +1,6 @@
 //! Which NUMA node holds which physical memory.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use memsrc_common::tables::{NO_NODE, Node};
 
@@ -20,9 +20,14 @@ impl Host {
         self.value("sys/devices/system/node/online").map_or(1, |nodes: CpuList| nodes.len())
     }
 
+    /// Each node with its folder.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (u32, PathBuf)> {
+        let entries = entries(&self.path("sys/devices/system/node")).into_iter();
+        entries.filter_map(|(name, folder)| Some((numbered(&name, "node")?, folder)))
+    }
+
     /// Without memory hotplug support the kernel lists no blocks, and no page has a known node.
     pub fn memory_blocks(&self) -> MemoryBlocks {
-        let numbered = |name: &str, prefix| name.strip_prefix(prefix)?.parse::<u32>().ok();
         let size = fs::read_to_string(self.path("sys/devices/system/memory/block_size_bytes"))
             .ok()
             .and_then(|text| u64::from_str_radix(text.trim(), 16).ok())
@@ -31,8 +36,7 @@ impl Host {
             return MemoryBlocks { shift: u64::BITS - 1, nodes: vec![NO_NODE] };
         };
         let mut owners = vec![None];
-        for (name, folder) in entries(&self.path("sys/devices/system/node")) {
-            let Some(node) = numbered(&name, "node") else { continue };
+        for (node, folder) in self.nodes() {
             for block in entries(&folder).iter().filter_map(|(name, _)| numbered(name, "memory")) {
                 let block = block as usize;
                 owners.resize(owners.len().max(block + 1), None);
@@ -43,6 +47,10 @@ impl Host {
         let nodes = owners.into_iter().map(|owner| owner.unwrap_or(NO_NODE)).collect();
         MemoryBlocks { shift: size.ilog2(), nodes }
     }
+}
+
+fn numbered(name: &str, prefix: &str) -> Option<u32> {
+    name.strip_prefix(prefix)?.parse().ok()
 }
 
 #[cfg(test)]

@@ -14,6 +14,16 @@ pub enum Vendor {
     Other,
 }
 
+impl Vendor {
+    fn named(id: Option<&str>) -> Self {
+        match id {
+            Some("GenuineIntel") => Self::Intel,
+            Some("AuthenticAMD" | "HygonGenuine") => Self::Amd,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// The description of the first CPU.
 #[derive(Debug)]
 pub struct Processor(String);
@@ -33,11 +43,7 @@ impl Processor {
     }
 
     pub fn vendor(&self) -> Vendor {
-        match field(&self.0, "vendor_id") {
-            Some("GenuineIntel") => Vendor::Intel,
-            Some("AuthenticAMD" | "HygonGenuine") => Vendor::Amd,
-            _ => Vendor::Other,
-        }
+        Vendor::named(field(&self.0, "vendor_id"))
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {
@@ -48,11 +54,35 @@ impl Processor {
         self.has_flag("hypervisor")
     }
 
+    pub fn signature(&self) -> Option<Signature> {
+        let number = |name| field(&self.0, name)?.parse().ok();
+        Some(Signature {
+            vendor: self.vendor(),
+            family: number("cpu family")?,
+            model: number("model")?,
+        })
+    }
+}
+
+/// Which x86 processor it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signature {
+    pub vendor: Vendor,
+    pub family: u32,
+    pub model: u32,
+}
+
+impl Signature {
+    /// From `GenuineIntel,6,85,4`, as a recording has it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.split(',');
+        let vendor = Vendor::named(parts.next());
+        let mut number = || parts.next()?.parse().ok();
+        Some(Self { vendor, family: number()?, model: number()? })
+    }
+
     /// Zen 3, whose IBS does not say in which state another cache held a line.
-    pub fn is_zen3(&self) -> bool {
-        let number = |name| field(&self.0, name)?.parse::<u32>().ok();
-        self.vendor() == Vendor::Amd
-            && number("cpu family") == Some(0x19)
-            && matches!(number("model"), Some(..=0xf | 0x20..=0x5f))
+    pub fn is_zen3(self) -> bool {
+        matches!(self, Self { vendor: Vendor::Amd, family: 0x19, model: ..=0xf | 0x20..=0x5f })
     }
 }

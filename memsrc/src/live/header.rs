@@ -23,7 +23,7 @@ const LABEL_WIDTH: usize = 7;
 
 pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec<Line<'static>> {
     let (run, total) = (&timeline.run, timeline.total(span));
-    let source = format!(" {} · {}", summary::sampling(&run.sampling), summary::scope(&run.scope));
+    let source = format!(" {} · {}", summary::sampling(&run.sampling), summary::scope(run));
     let mut title =
         spread(&source, Style::new(), vec![clock(run.duration).dim()], width - LABEL_WIDTH + 1);
     title.spans.insert(0, Text::styled("memsrc", theme.accent().bold()));

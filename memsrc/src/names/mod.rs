@@ -22,7 +22,7 @@ use std::{
 
 use memsrc_common::tables::CgroupChange;
 use mounts::Mounts;
-use runtimes::Runtimes;
+use runtimes::{Places, Runtimes};
 use rustc_hash::FxHashMap;
 pub use select::Target;
 pub use throttling::Throttling;
@@ -146,7 +146,11 @@ impl Cgroups {
     /// Looks for the names that are missing. A short-lived container's files go when it does, so
     /// call this as soon as cgroups appear.
     pub fn look_up_names(&mut self) {
-        let mut runtimes = Runtimes::new(&self.files, &self.proc, &self.mounts.unified);
+        let mut runtimes = Runtimes::at(Places {
+            files: &self.files,
+            proc: &self.proc,
+            tree: &self.mounts.unified,
+        });
         self.unnamed.retain(|id| {
             let Some(Known { cgroup, since, .. }) = self.known.get(id) else { return false };
             let Some(path) = &cgroup.path else { return false };
@@ -186,6 +190,13 @@ impl Cgroups {
     pub fn throttling(&self) -> Throttling {
         Throttling::new(self.mounts.cpu.clone().unwrap_or_else(|| self.mounts.unified.clone()))
     }
+}
+
+/// A cgroup of another machine or time, with the names that its path gives away.
+pub fn recorded_cgroup(id: u64, path: &str) -> Rc<Cgroup> {
+    let cgroup = Cgroup::new(id, Some(path.into()));
+    cgroup.names.replace(Runtimes::default().names(path));
+    cgroup
 }
 
 fn child(parent: &str, name: &[u8]) -> String {

@@ -20,17 +20,24 @@ enum Keeper {
     Container(String),
 }
 
-/// One round of lookups.
+/// Where the runtimes' state is found.
+#[derive(Clone, Copy)]
+pub struct Places<'a> {
+    pub files: &'a Path,
+    pub proc: &'a Path,
+    pub tree: &'a Mount,
+}
+
+/// One round of lookups. The default one goes by paths alone.
+#[derive(Default)]
 pub struct Runtimes<'a> {
-    files: &'a Path,
-    proc: &'a Path,
-    tree: &'a Mount,
+    places: Option<Places<'a>>,
     states: HashMap<Keeper, Option<State>>,
 }
 
 impl<'a> Runtimes<'a> {
-    pub fn new(files: &'a Path, proc: &'a Path, tree: &'a Mount) -> Self {
-        Self { files, proc, tree, states: HashMap::new() }
+    pub fn at(places: Places<'a>) -> Self {
+        Self { places: Some(places), states: HashMap::new() }
     }
 
     /// The innermost container and pod on `path`. A unit counts only outside every container.
@@ -93,11 +100,12 @@ impl<'a> Runtimes<'a> {
     }
 
     fn open(&self, keeper: &Keeper) -> Option<State> {
+        let Places { files, proc, tree } = self.places?;
         let (folder, user) = match keeper {
-            Keeper::Host => (self.files.into(), None),
-            Keeper::User(uid) => (self.files.into(), Some(uid.as_str())),
+            Keeper::Host => (files.into(), None),
+            Keeper::User(uid) => (files.into(), Some(uid.as_str())),
             Keeper::Container(cgroup) => {
-                let folder = self.tree.folder_of(cgroup)?;
+                let folder = tree.folder_of(cgroup)?;
                 let first_process = |list| {
                     fs::read_to_string(folder.join(list).join("cgroup.procs"))
                         .ok()?
@@ -107,10 +115,7 @@ impl<'a> Runtimes<'a> {
                         .ok()
                 };
                 let lists = ["init.scope", "container/init.scope", "container", "."];
-                (
-                    self.proc.join(format!("{}/root", lists.into_iter().find_map(first_process)?)),
-                    None,
-                )
+                (proc.join(format!("{}/root", lists.into_iter().find_map(first_process)?)), None)
             }
         };
         Some(State::new(Root::open(&folder).ok()?, user))

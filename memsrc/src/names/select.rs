@@ -6,7 +6,7 @@ use std::{
     rc::Rc,
 };
 
-use super::Cgroups;
+use super::{Cgroups, mounts::Mount};
 use crate::{
     error::{Kind, Result},
     profile::{Cgroup, Names, Selector, short_id},
@@ -50,10 +50,37 @@ fn pod(names: &Names) -> Option<Candidate> {
 }
 
 impl Target {
-    fn covers(&self, cgroup: &Cgroup) -> bool {
+    /// Finds what `selector` means among `cgroups`, whose tree may be mounted at `top`.
+    pub(super) fn find(
+        selector: &Selector,
+        cgroups: &[&Cgroup],
+        top: Option<&Mount>,
+    ) -> Result<Self> {
+        let all = |describe: fn(&Names) -> Option<Candidate>| {
+            cgroups.iter().filter_map(|cgroup| describe(&cgroup.names.borrow())).collect()
+        };
+        let live = top.is_some();
+        match selector {
+            Selector::Cgroup(path) => select_path(path, cgroups, top).map(Self::Cgroup),
+            Selector::Container(wanted) => {
+                choose("container", wanted, &all(container), live).map(Self::Container)
+            }
+            Selector::Pod(wanted) => choose("pod", wanted, &all(pod), live).map(Self::Pod),
+        }
+    }
+
+    /// Finds what `selector` means among the cgroups of a file.
+    pub fn among(selector: &Selector, cgroups: &[&Cgroup]) -> Result<Self> {
+        Self::find(selector, cgroups, None)
+    }
+
+    /// Whether `cgroup` is this, or below it.
+    pub fn covers(&self, cgroup: &Cgroup) -> bool {
         let names = cgroup.names.borrow();
         match self {
-            Self::Cgroup(path) => cgroup.path.as_ref() == Some(path),
+            Self::Cgroup(top) => {
+                cgroup.path.as_ref().is_some_and(|path| Path::new(path).starts_with(top))
+            }
             Self::Container(identity) => {
                 container(&names).is_some_and(|found| identity.fits(found))
             }
@@ -62,59 +89,52 @@ impl Target {
     }
 }
 
-impl Cgroups {
-    pub fn select(&self, selector: &Selector) -> Result<Target> {
-        let all = |describe: fn(&Names) -> Option<Candidate>| {
-            self.live()
-                .filter_map(|cgroup| describe(&cgroup.names.borrow()))
-                .collect::<BTreeSet<_>>()
-        };
-        match selector {
-            Selector::Cgroup(path) => self.select_path(path),
-            Selector::Container(wanted) => {
-                choose("container", wanted, &all(container)).map(Target::Container)
-            }
-            Selector::Pod(wanted) => choose("pod", wanted, &all(pod)).map(Target::Pod),
+fn select_path(given: &str, cgroups: &[&Cgroup], top: Option<&Mount>) -> Result<String> {
+    let spelled = Path::new(given.strip_prefix("0::").unwrap_or(given));
+    let mounted = top
+        .and_then(|top| Some(Path::new(&top.cgroup).join(spelled.strip_prefix(&top.folder).ok()?)));
+    let mut parts = Vec::new();
+    for part in mounted.as_deref().unwrap_or(spelled).components() {
+        match part {
+            Component::Normal(name) => parts.push(name.to_string_lossy()),
+            Component::ParentDir => drop(parts.pop()),
+            _ => {}
         }
     }
-
-    fn select_path(&self, given: &str) -> Result<Target> {
-        let top = &self.mounts.unified;
-        let spelled = Path::new(given.strip_prefix("0::").unwrap_or(given));
-        let spelled = spelled
-            .strip_prefix(&top.folder)
-            .map_or_else(|_| spelled.into(), |below| Path::new(&top.cgroup).join(below));
-        let mut parts = Vec::new();
-        for part in spelled.components() {
-            match part {
-                Component::Normal(name) => parts.push(name.to_string_lossy()),
-                Component::ParentDir => drop(parts.pop()),
-                _ => {}
-            }
-        }
-        let wanted = format!("/{}", parts.join("/"));
-        let paths = || self.live().filter_map(|cgroup| cgroup.path.as_deref());
-        // From inside a cgroup namespace, the others are spelled from some `/../..` on.
-        let outside = |path: &&str| {
-            given.trim_start_matches("0::").starts_with("/../") && path.ends_with(&wanted)
-        };
-        if let [path] =
-            paths().filter(|path| *path == wanted || outside(path)).collect::<Vec<_>>()[..]
-        {
-            return Ok(Target::Cgroup(path.into()));
-        }
-        let leaf = wanted.rsplit('/').next().unwrap_or_default().to_lowercase();
-        let similar: BTreeSet<_> =
-            paths().filter(|path| path.to_lowercase().ends_with(&leaf)).collect();
-        let remedy = if similar.is_empty() {
-            format!(
-                "Give a path as /proc/PID/cgroup spells it, or a folder under {}.",
-                top.folder.display()
-            )
-        } else {
+    let wanted = format!("/{}", parts.join("/"));
+    let paths = || cgroups.iter().filter_map(|cgroup| cgroup.path.as_deref());
+    // From inside a cgroup namespace, the others are spelled from some `/../..` on.
+    let outside = |path: &&str| {
+        given.trim_start_matches("0::").starts_with("/../") && path.ends_with(&wanted)
+    };
+    if let [path] = paths().filter(|path| *path == wanted || outside(path)).collect::<Vec<_>>()[..]
+    {
+        return Ok(path.into());
+    }
+    // A file has only the cgroups that had samples, and not their parents.
+    if top.is_none() && paths().any(|path| Path::new(path).starts_with(&wanted)) {
+        return Ok(wanted);
+    }
+    let leaf = wanted.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let similar: BTreeSet<_> =
+        paths().filter(|path| path.to_lowercase().ends_with(&leaf)).collect();
+    let remedy = match top {
+        _ if !similar.is_empty() => {
             format!("Similar ones:{}", listing(similar.into_iter().map(Into::into)))
-        };
-        Err(Kind::Failed.because(format!("there is no cgroup {wanted}")).remedy(remedy))
+        }
+        Some(top) => format!(
+            "Give a path as /proc/PID/cgroup spells it, or a folder under {}.",
+            top.folder.display()
+        ),
+        None => "--by cgroup lists those in the file.".into(),
+    };
+    Err(Kind::Failed.because(format!("there is no cgroup {wanted}")).remedy(remedy))
+}
+
+impl Cgroups {
+    pub fn select(&self, selector: &Selector) -> Result<Target> {
+        let live: Vec<_> = self.live().map(Rc::as_ref).collect();
+        Target::find(selector, &live, Some(&self.mounts.unified))
     }
 
     /// The outermost cgroups that the `targets` mean at present, oldest first.
@@ -136,7 +156,7 @@ impl Cgroups {
 type Candidate = (String, Option<String>);
 
 /// A name wins over an id, and the right letter case over another.
-fn choose(noun: &str, wanted: &str, all: &BTreeSet<Candidate>) -> Result<Identity> {
+fn choose(noun: &str, wanted: &str, all: &BTreeSet<Candidate>, live: bool) -> Result<Identity> {
     let is_called = |name: &str, wanted: &str| {
         let names = [name, name.strip_suffix(".service").unwrap_or(name)];
         names.iter().any(|name| {
@@ -166,14 +186,19 @@ fn choose(noun: &str, wanted: &str, all: &BTreeSet<Candidate>) -> Result<Identit
             .remedy(format!("Name one of:{}", listing(several.iter().map(describe))))),
         None if all.is_empty() => Err(Kind::Failed
             .because(format!("there is no {noun} `{wanted}`, nor any other"))
-            .remedy("In a container, mount the host's /sys/fs/cgroup and give --host-root.")),
+            .remedy(if live {
+                "In a container, mount the host's /sys/fs/cgroup and give --host-root."
+            } else {
+                "--by cgroup lists the cgroups in the file."
+            })),
         None => {
             let mut nearest: Vec<_> = all.iter().collect();
             nearest.sort_by_key(|(name, id)| {
                 (!name.to_lowercase().contains(&lowercase), id.is_none())
             });
             Err(Kind::Failed.because(format!("there is no {noun} `{wanted}`")).remedy(format!(
-                "These are running:{}",
+                "These are {}:{}",
+                if live { "running" } else { "in the file" },
                 listing(nearest.into_iter().map(describe))
             )))
         }

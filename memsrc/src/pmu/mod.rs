@@ -9,5 +9,6 @@ mod sysfs;
 
 pub use counter::{Counter, Reading};
 pub use plan::{Event, Group, Plan, Program, Request};
+pub use planners::STORES_WITHOUT_LATENCY;
 pub use ring::Ring;
 pub use sysfs::Pmu;

@@ -11,7 +11,9 @@ use std::rc::Rc;
 pub use cgroup::{Cgroup, Container, Names, Pod, short_id};
 pub use owner::{Key, Name, Owner, Process};
 pub use report::{Report, Row, Sort};
-pub use run::{Lost, Mode, Operations, Rate, Reported, Run, Sampling, Scope, Selector, Source};
+pub use run::{
+    Lost, Machine, Mode, Operations, Rate, Reported, Run, Sampling, Scope, Selector, Source,
+};
 pub use tally::{Counts, Latency, Place, Tally, entry};
 
 /// In the order of insertion. Owners leave the kernel's tables in the same order each time, so
@@ -23,8 +25,10 @@ pub type ByOwner<V> = indexmap::IndexMap<Owner, V, rustc_hash::FxBuildHasher>;
 pub struct Profile {
     /// Shared, so that a report copies only what it has to add up.
     pub owners: ByOwner<Rc<Tally>>,
-    /// Samples whose owner found no room in the kernel's tables.
-    pub overflow: Tally,
+    /// Samples without an owner.
+    pub other: Tally,
+    /// How many of those a file gave no owner. The rest found no room in the kernel's tables.
+    pub unlisted: u64,
 }
 
 /// Where the sampler puts what it drains.
@@ -35,13 +39,20 @@ pub trait Sink {
 
 impl Sink for Profile {
     fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally {
-        owner
-            .map_or(&mut self.overflow, |owner| Rc::make_mut(self.owners.entry(owner).or_default()))
+        owner.map_or(&mut self.other, |owner| Rc::make_mut(self.owners.entry(owner).or_default()))
     }
 }
 
 impl Profile {
-    fn add(&mut self, owner: Owner, tally: &Rc<Tally>) {
+    /// Gives the owners that have a CPU its node.
+    pub fn add_nodes(&mut self, machine: &Machine) {
+        for (owner, tally) in std::mem::take(&mut self.owners) {
+            let node = owner.node.or_else(|| machine.node_of(owner.cpu?));
+            self.add(Owner { node, ..owner }, &tally);
+        }
+    }
+
+    pub fn add(&mut self, owner: Owner, tally: &Rc<Tally>) {
         self.owners
             .entry(owner)
             .and_modify(|sum| Rc::make_mut(sum).merge(tally))

@@ -7,7 +7,9 @@ use memsrc_common::tables::RawName;
 use super::{Cgroup, Container, Names, Pod};
 
 /// What rows can be grouped by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Key {
     /// Process
@@ -28,7 +30,23 @@ pub enum Key {
     Node,
 }
 
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        serde::Serialize::serialize(self, f)
+    }
+}
+
 impl Key {
+    /// Each once, where it first stands.
+    pub fn distinct(keys: &[Self]) -> Vec<Self> {
+        keys.iter().copied().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    /// As `--by` takes them.
+    pub fn list<'a>(keys: impl IntoIterator<Item = &'a Self>) -> String {
+        keys.into_iter().map(Self::to_string).collect::<Vec<_>>().join(",")
+    }
+
     pub fn needs_cgroups(self) -> bool {
         matches!(self, Self::Cgroup | Self::Container | Self::Pod)
     }
@@ -44,10 +62,24 @@ impl Key {
 }
 
 /// The name of a task: up to 15 bytes that the task itself chose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name([u8; 16]);
 
 impl Name {
+    /// The name of the idle tasks, one for each CPU, which all have PID 0.
+    pub const IDLE: Self = Self(*b"swapper\0\0\0\0\0\0\0\0\0");
+
+    /// A name whose [`Self::text`] is `text`.
+    pub fn from_text(text: &str) -> Self {
+        let valid: Vec<_> = text.split(char::REPLACEMENT_CHARACTER).map(str::as_bytes).collect();
+        valid.join(&0xff).as_slice().into()
+    }
+
+    /// A recording may never name a task.
+    pub fn known(&self) -> Option<&Self> {
+        (self.0[0] != 0).then_some(self)
+    }
+
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.0.split(|&byte| byte == 0).next().unwrap_or_default())
     }
@@ -98,20 +130,41 @@ impl Owner {
         self.thread_name.as_ref().or(self.process.as_ref().map(|process| &process.name))
     }
 
+    /// With the container and pod of its cgroup, if it has one.
+    pub fn with_names(&self) -> Self {
+        let Names { container, pod } = self.names();
+        Self { container, pod, ..self.clone() }
+    }
+
+    /// Its cgroup, or one without a path that has its container and pod.
+    pub fn as_cgroup(&self) -> Rc<Cgroup> {
+        self.cgroup.clone().unwrap_or_else(|| {
+            let cgroup = Cgroup::new(0, None);
+            cgroup.names.replace(self.names());
+            cgroup
+        })
+    }
+
+    fn names(&self) -> Names {
+        match &self.cgroup {
+            Some(cgroup) => cgroup.names.borrow().clone(),
+            None => Names { container: self.container.clone(), pod: self.pod.clone() },
+        }
+    }
+
     /// Only what `keys` ask for.
     pub fn under(&self, keys: &[Key]) -> Self {
         let keep = |key| keys.contains(&key);
         // A container's name says little without its pod's.
-        let names = self.cgroup.as_ref().filter(|_| keep(Key::Container) || keep(Key::Pod));
-        let Names { container, pod } =
-            names.map(|cgroup| cgroup.names.borrow().clone()).unwrap_or_default();
+        let named = keep(Key::Container) || keep(Key::Pod);
+        let Names { container, pod } = if named { self.names() } else { Names::default() };
         Self {
             cgroup: self.cgroup.as_ref().filter(|_| keep(Key::Cgroup)).cloned(),
             container: container.filter(|_| keep(Key::Container)),
             pod,
             process: self.process.filter(|_| keep(Key::Pid) || keep(Key::Tid)),
             tid: self.tid.filter(|_| keep(Key::Tid)),
-            thread_name: self.thread_name.filter(|_| Key::names_threads(keys)),
+            thread_name: self.name().copied().filter(|_| Key::names_threads(keys)),
             cpu: self.cpu.filter(|_| keep(Key::Cpu)),
             node: self.node.filter(|_| keep(Key::Node)),
         }

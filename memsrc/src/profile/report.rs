@@ -84,7 +84,8 @@ impl Report {
         for (owner, tally) in &profile.owners {
             groups.add(owner.under(by), tally);
         }
-        Self::of_groups(run, groups.owners.iter(), &profile.overflow, by, sort, limit)
+        let report = Self::of_groups(run, groups.owners.iter(), &profile.other, by, sort, limit);
+        Self { overflowed: report.overflowed - profile.unlisted, ..report }
     }
 
     /// From owners that have only the parts that `by` names.

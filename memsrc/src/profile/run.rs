@@ -1,13 +1,13 @@
 //! How a profile was taken, and what was lost on the way.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, rc::Rc, time::Duration};
 
 use memsrc_common::Op;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{error::Error, host::CpuList};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Pebs,
@@ -45,7 +45,7 @@ pub enum Rate {
     Period(u64),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operations {
     Load,
@@ -70,7 +70,7 @@ impl Operations {
 }
 
 /// The processor modes whose accesses count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     #[default]
@@ -79,8 +79,15 @@ pub enum Mode {
     Kernel,
 }
 
+impl Mode {
+    pub fn includes(self, in_kernel: bool) -> bool {
+        self != if in_kernel { Self::User } else { Self::Kernel }
+    }
+}
+
 /// What the hardware can report. A zero in anything else means "unknown".
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Reported {
     pub hitm: bool,
@@ -90,10 +97,25 @@ pub struct Reported {
     pub cxl: bool,
 }
 
+impl Reported {
+    /// What IBS reports of loads and of stores.
+    pub fn by_ibs(knows_hitm: bool) -> [Self; 2] {
+        let of_stores = Self { tlb: true, locked: true, ..Self::default() };
+        [Self { hitm: knows_hitm, cxl: true, ..of_stores }, of_stores]
+    }
+
+    /// What PEBS or POWER reports of loads and of stores. `detailed` loads have TLB and lock.
+    pub fn by_core(detailed: bool, stores_like_loads: bool) -> [Self; 2] {
+        let of_loads = Self { hitm: true, tlb: detailed, locked: detailed, ..Self::default() };
+        [of_loads, if stores_like_loads { of_loads } else { Self::default() }]
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
     pub source: Source,
-    pub rate: Rate,
+    /// A saved report need not say.
+    pub rate: Option<Rate>,
     /// Loads of at most this many cycles are not sampled.
     pub ldlat: Option<u16>,
     pub operations: Operations,
@@ -110,9 +132,22 @@ impl Sampling {
         if op == Op::Store { self.of_stores } else { self.reported }
     }
 
+    /// The latency up to which loads are left out, if any are.
+    pub fn threshold(&self) -> Option<u16> {
+        self.ldlat.filter(|&ldlat| ldlat > Self::MIN_LDLAT)
+    }
+
+    /// The period, if it is fixed.
+    pub fn period(&self) -> Option<u64> {
+        match self.rate? {
+            Rate::Period(period) => Some(period),
+            Rate::Frequency(_) => None,
+        }
+    }
+
     /// Whether every event is counted, so that nothing is an estimate.
     pub fn is_exact(&self) -> bool {
-        self.rate == Rate::Period(1)
+        self.rate == Some(Rate::Period(1))
     }
 
     /// The operation whose levels are a row's headline.
@@ -126,7 +161,7 @@ impl Sampling {
 }
 
 /// A cgroup with its descendants, as the user named it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Selector {
     Cgroup(String),
@@ -146,17 +181,20 @@ pub struct Scope {
     pub mode: Mode,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Lost {
     /// Samples that the kernel took but did not pass to the program. It counts none of them, so
     /// this is estimated from the events' counts, which works only at a fixed period.
     pub skipped: Option<u64>,
     /// How often the kernel paused an event for sampling too fast.
     pub throttled: u64,
-    /// The share of time in which an event had to yield the PMU.
-    pub multiplexed: f64,
+    /// The share of time in which an event had to yield the PMU. A recording does not say.
+    pub multiplexed: Option<f64>,
     /// Samples that the hardware reported as unusable.
     pub dropped: u64,
+    /// Records that found a ring buffer full.
+    pub overrun: u64,
     /// What `multiplexed` is a share of, added up over the events.
     #[serde(skip)]
     pub time_enabled: Duration,
@@ -164,10 +202,34 @@ pub struct Lost {
     pub time_off: Duration,
 }
 
+/// Where the samples were taken.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub host: Option<String>,
+    pub cpu: Option<String>,
+    pub arch: Option<String>,
+    pub kernel: Option<String>,
+    /// The CPUs of each NUMA node.
+    pub nodes: BTreeMap<u32, CpuList>,
+}
+
+impl Machine {
+    pub fn node_of(&self, cpu: u32) -> Option<u32> {
+        self.nodes.iter().find(|(_, cpus)| cpus.contains(cpu)).map(|(&node, _)| node)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Run {
+    pub machine: Rc<Machine>,
+    /// The file that the samples were read from.
+    pub file: Option<String>,
+    /// Whether perf took them.
+    pub recorded: bool,
     pub sampling: Sampling,
     pub scope: Scope,
+    /// Of a recording: from its first sample to its last, and zero where that is unknown.
     pub duration: Duration,
     /// Sampled operations that did not touch memory.
     pub not_memory: u64,
@@ -176,4 +238,10 @@ pub struct Run {
     pub fallback: Option<Error>,
     /// What else a reader must know, in sentences.
     pub notes: Vec<String>,
+}
+
+impl Run {
+    pub fn seconds(&self) -> Option<f64> {
+        (!self.duration.is_zero()).then_some(self.duration.as_secs_f64())
+    }
 }

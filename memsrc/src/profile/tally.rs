@@ -18,6 +18,14 @@ pub struct Latency {
 }
 
 impl Latency {
+    pub fn new(sum: u64, buckets: impl IntoIterator<Item = (Bucket, u64)>) -> Self {
+        let mut latency = Self { sum, buckets: Vec::new() };
+        for (bucket, samples) in buckets.into_iter().filter(|&(_, samples)| samples > 0) {
+            *entry(&mut latency.buckets, bucket) += samples;
+        }
+        latency
+    }
+
     pub fn buckets(&self) -> &[(Bucket, u64)] {
         &self.buckets
     }
@@ -118,6 +126,14 @@ impl Tally {
         entry(&mut self.0, (class.op, class.level)).add(class, counters);
     }
 
+    pub fn add_counts(&mut self, op: Op, level: Level, counts: &Counts) {
+        entry(&mut self.0, (op, level)).merge(counts);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Op) -> bool) {
+        self.0.retain(|((op, _), _)| keep(*op));
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for (key, counts) in &other.0 {
             entry(&mut self.0, *key).merge(counts);
@@ -132,7 +148,7 @@ impl Tally {
         self.0.is_empty()
     }
 
-    pub fn levels(&self) -> impl Iterator<Item = (Op, Level, &Counts)> {
+    pub fn levels(&self) -> impl Iterator<Item = (Op, Level, &Counts)> + Clone {
         self.0.iter().map(|((op, level), counts)| (*op, *level, counts))
     }
 

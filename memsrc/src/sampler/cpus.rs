@@ -12,7 +12,7 @@ use crate::{
     error::{Context, Error, Kind, Result},
     host::{CpuList, Host},
     pmu::{Counter, Event, Group, Plan, Reading, Ring},
-    profile::{Lost, Rate, Source},
+    profile::{Lost, Source},
 };
 
 /// One sampled event on one CPU.
@@ -67,10 +67,7 @@ impl Cpus {
         let mut cpus = Self {
             open: Vec::new(),
             account: Account::default(),
-            period: match plan.sampling.rate {
-                Rate::Period(period) => Some(period),
-                Rate::Frequency(_) => None,
-            },
+            period: plan.sampling.period(),
             tried: online.clone(),
             late: BTreeSet::new(),
             gaps: BTreeSet::new(),
@@ -186,7 +183,8 @@ impl Cpus {
         Lost {
             skipped: self.period.map(|_| sum.periods.saturating_sub(runs)),
             throttled: sum.throttled,
-            multiplexed: time_off.div_duration_f64(time_enabled.max(Duration::from_nanos(1))),
+            multiplexed: Some(time_off.div_duration_f64(time_enabled.max(Duration::from_nanos(1)))),
+            overrun: 0,
             dropped: sum.dropped,
             time_enabled,
             time_off,
@@ -210,8 +208,7 @@ impl Open {
         };
         let leader = group.leader.as_ref().map(|event| open(event, None)).transpose()?;
         let counter = open(&group.event, leader.as_ref())?;
-        let exact =
-            matches!((plan.sampling.source, plan.sampling.rate), (Source::Faults, Rate::Period(_)));
+        let exact = plan.sampling.source == Source::Faults && plan.sampling.period().is_some();
         let ring = (!exact).then(|| Ring::map(&counter)).transpose();
         let ring = ring.cannot("map an event's ring buffer").map_err(|error| {
             error.remedy("Raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb.")

@@ -10,7 +10,7 @@ mod program;
 mod tables;
 mod watch;
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, rc::Rc, time::Duration};
 
 use cpus::Cpus;
 use hotplug::Hotplug;
@@ -26,7 +26,7 @@ use crate::{
     host::{CpuList, Host},
     names::Cgroups,
     pmu::{Plan, Pmu},
-    profile::{Run, Sampling, Sink, Source},
+    profile::{Machine, Run, Sampling, Sink, Source},
 };
 
 /// The time between drains when the tables are full, and before the first.
@@ -39,6 +39,7 @@ const TARGET_FILL: f64 = 0.4;
 /// on descriptors, so nothing outlives the process.
 pub struct Sampler {
     host: Host,
+    machine: Rc<Machine>,
     options: Options,
     sampling: Sampling,
     fallback: Option<Error>,
@@ -94,7 +95,7 @@ impl Sampler {
         diagnosis::check_requirements(host)?;
         options.check(host)?;
         limits::raise();
-        let hotplug = Hotplug::listen();
+        let (hotplug, machine) = (Hotplug::listen(), Rc::new(host.machine()));
         let mut program = Loaded::new(host, &plan, options)?;
         let root = options.host_root.clone().unwrap_or_else(|| host.path(""));
         let watch = options
@@ -114,6 +115,7 @@ impl Sampler {
         log::info!("sampling has started");
         Ok(Self {
             host: host.clone(),
+            machine,
             options: options.clone(),
             sampling: plan.sampling,
             fallback: None,
@@ -220,6 +222,9 @@ impl Sampler {
     pub fn run(&self) -> Result<Run> {
         let counts = self.program.cpu_counts()?;
         Ok(Run {
+            machine: self.machine.clone(),
+            file: None,
+            recorded: false,
             sampling: self.sampling,
             scope: self.options.scope.clone(),
             duration: self.duration(),

@@ -28,7 +28,7 @@ use crate::{
     error::{Context, Kind, Result},
     host::{Host, MemoryBlocks},
     pmu::{Plan, Program},
-    profile::{Key, Mode, Rate, Source},
+    profile::{Key, Mode, Source},
 };
 
 /// Built by `cargo xtask build-ebpf` and committed, so that installing needs only stable Rust.
@@ -195,7 +195,7 @@ fn settings(
             drop_kernel: (unfiltered && scope.mode == Mode::User).into(),
             drop_user: (unfiltered && scope.mode == Mode::Kernel).into(),
         },
-        count_runs: matches!(plan.sampling.rate, Rate::Period(_)).into(),
+        count_runs: plan.sampling.period().is_some().into(),
         ..Config::default()
     })
 }

@@ -164,7 +164,7 @@ fn owner(key: &RowKey, keys: Keys, cgroup: Option<Rc<Cgroup>>) -> Owner {
     let when = |switch: Switch, value| switch.on().then_some(value);
     // Each CPU has an idle task of its own, all with PID 0 and named after the CPU.
     let process = match key.pid {
-        0 => Process { pid: 0, started: 0, name: Name::from(&b"swapper"[..]) },
+        0 => Process { pid: 0, started: 0, name: Name::IDLE },
         pid => Process { pid, started: key.started, name: key.process_name.into() },
     };
     Owner {

@@ -7,7 +7,9 @@ use super::{
     number::{self, NOT_AVAILABLE},
     text::harmless,
 };
-use crate::profile::{Key, Owner, Place, Report, Row, Sampling, Sort, Source, Tally, short_id};
+use crate::profile::{
+    Key, Name, Owner, Place, Report, Row, Sampling, Sort, Source, Tally, short_id,
+};
 
 /// With fewer samples than this, a share is off by more than ten points one time in twenty.
 pub const TRUSTED_SAMPLES: u64 = 100;
@@ -86,10 +88,14 @@ impl Column {
     }
 
     pub fn title(self, report: &Report) -> &'static str {
+        self.heading(&report.by, report.run.sampling.main_op())
+    }
+
+    pub fn heading(self, by: &[Key], op: Op) -> &'static str {
         match self {
             Self::Pid => "PID",
             Self::Tid => "TID",
-            Self::Name if Key::names_threads(&report.by) => "THREAD",
+            Self::Name if Key::names_threads(by) => "THREAD",
             Self::Name => "COMMAND",
             Self::Cgroup => "CGROUP",
             Self::Container { .. } => "CONTAINER",
@@ -99,8 +105,8 @@ impl Column {
             Self::WaitShare => "WAIT%",
             Self::AccessShare => "SHARE%",
             Self::Accesses => "FAULTS",
-            Self::Bar if report.run.sampling.main_op() == Op::Store => "STORES TO",
-            Self::Bar if report.run.sampling.main_op() == Op::Fault => "PAGES FROM",
+            Self::Bar if op == Op::Store => "STORES TO",
+            Self::Bar if op == Op::Fault => "PAGES FROM",
             Self::Bar => "LOADS FROM",
             Self::Share(place) => match place {
                 Place::L1 => "L1%",
@@ -151,11 +157,11 @@ impl Column {
             Self::Pid => owner.process.map(|process| process.pid.to_string()),
             Self::Tid => owner.tid.map(|tid| tid.to_string()),
             // The live screen lets go of processes that have long been idle.
-            Self::Name => Some(
-                owner
-                    .name()
-                    .map_or_else(|| "(earlier)".into(), |name| harmless(&name.text()).into_owned()),
-            ),
+            Self::Name => Some(match owner.name().map(Name::known) {
+                Some(Some(name)) => harmless(&name.text()).into_owned(),
+                Some(None) => "(unnamed)".into(),
+                None => "(earlier)".into(),
+            }),
             Self::Cgroup => owner.cgroup.as_ref().map(|cgroup| match &cgroup.path {
                 Some(path) => brief(path),
                 None => format!("(cgroup {})", cgroup.id),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{
-    fields::{Flags, LevelFields, OwnerField, OwnerValue},
+    fields::{LevelFields, OwnerField, OwnerValue},
     text::harmless,
 };
 use crate::profile::Report;
@@ -29,9 +29,9 @@ fn write_records(report: &Report, out: &mut dyn Write) -> csv::Result<()> {
         let value = |field: &OwnerField| field.value(row.owner.as_ref()?).map(inert);
         let owner: Vec<_> = fields.iter().map(value).collect();
         for (op, level, counts) in row.tally.levels() {
-            let level = LevelFields::new(op, level, counts);
+            let level = LevelFields::new(op, level, counts, &report.run.sampling);
             let latency = level.latency.as_ref();
-            let flags = Flags::new(counts, report.run.sampling.reported_of(op));
+            let flags = &level.flags;
             csv.serialize((
                 &owner,
                 (

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memsrc_common::{Level, Op, sample::waits};
 use serde::Serialize;
 
-use crate::profile::{Counts, Key, Latency, Owner, Reported};
+use crate::profile::{Counts, Key, Latency, Owner, Reported, Sampling};
 
 /// A field that says who a row is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,12 +20,17 @@ pub enum OwnerField {
     Namespace,
     Cpu,
     Node,
+    /// The name of a thread's process.
+    Process,
+    Started,
+    CgroupId,
+    PodUid,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum OwnerValue<'a> {
-    Number(u32),
+    Number(u64),
     Text(Cow<'a, str>),
 }
 
@@ -48,6 +53,28 @@ impl OwnerField {
         lasts.map(|(_, field)| *field).collect()
     }
 
+    /// Those, and what else it takes to tell saved rows apart and to group them more coarsely.
+    pub fn saved(by: &[Key]) -> Vec<Self> {
+        use OwnerField::{
+            CgroupId, Container, ContainerId, Namespace, Pid, Pod, PodUid, Process, Started,
+        };
+        let more = by.iter().flat_map(|key| match key {
+            Key::Pid if Key::names_threads(by) => &[Process, Started][..],
+            Key::Pid => &[Started],
+            Key::Tid => &[Pid, Process, Started],
+            Key::Cgroup => &[CgroupId, Container, ContainerId, Pod, Namespace, PodUid],
+            Key::Container | Key::Pod => &[PodUid],
+            _ => &[],
+        });
+        let mut fields = Self::of(by);
+        for field in more {
+            if !fields.contains(field) {
+                fields.push(*field);
+            }
+        }
+        fields
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Pid => "pid",
@@ -60,22 +87,34 @@ impl OwnerField {
             Self::Namespace => "namespace",
             Self::Cpu => "cpu",
             Self::Node => "node",
+            Self::Process => "process",
+            Self::Started => "started_ns",
+            Self::CgroupId => "cgroup_id",
+            Self::PodUid => "pod_uid",
         }
     }
 
     pub fn value(self, owner: &Owner) -> Option<OwnerValue<'_>> {
         use OwnerValue::{Number, Text};
         Some(match self {
-            Self::Pid => Number(owner.process?.pid),
-            Self::Tid => Number(owner.tid?),
-            Self::Comm => Text(owner.name()?.text()),
+            Self::Pid => Number(owner.process?.pid.into()),
+            Self::Tid => Number(owner.tid?.into()),
+            Self::Comm => Text(owner.name()?.known()?.text()),
             Self::Cgroup => Text(owner.cgroup.as_ref()?.path.as_ref()?.into()),
             Self::Container => Text(owner.container.as_ref()?.name().into()),
             Self::ContainerId => Text(owner.container.as_ref()?.id.as_ref()?.into()),
             Self::Pod => Text(owner.pod.as_ref()?.name().into()),
             Self::Namespace => Text(owner.pod.as_ref()?.namespace.as_ref()?.into()),
-            Self::Cpu => Number(owner.cpu?),
-            Self::Node => Number(owner.node?),
+            Self::Cpu => Number(owner.cpu?.into()),
+            Self::Node => Number(owner.node?.into()),
+            Self::Process => Text(owner.process.as_ref()?.name.known()?.text()),
+            Self::Started => Number(Some(owner.process?.started).filter(|&time| time > 0)?),
+            Self::CgroupId => {
+                Number(owner.cgroup.as_ref().filter(|cgroup| cgroup.path.is_none())?.id)
+            }
+            Self::PodUid => {
+                Text(Some(&owner.pod.as_ref()?.uid).filter(|uid| !uid.is_empty())?.into())
+            }
         })
     }
 }
@@ -111,13 +150,16 @@ pub struct LevelFields {
     pub accesses: u64,
     period_squares: f64,
     pub wait: Option<u128>,
+    #[serde(flatten)]
+    pub flags: Flags,
     pub latency: Option<LatencyFields>,
 }
 
 impl LevelFields {
-    pub fn new(op: Op, level: Level, counts: &Counts) -> Self {
+    pub fn new(op: Op, level: Level, counts: &Counts, sampling: &Sampling) -> Self {
         let latency = LatencyFields::new(&counts.latency);
-        let unmeasured = op == Op::Fault || waits(op, level) && latency.is_none();
+        let unmeasured =
+            op == Op::Fault || waits(op, level) && latency.is_none() && counts.wait == 0;
         Self {
             op: op.name(),
             level: level.name(),
@@ -125,6 +167,7 @@ impl LevelFields {
             accesses: counts.accesses,
             period_squares: counts.period_squares,
             wait: (!unmeasured).then_some(counts.wait),
+            flags: Flags::new(counts, sampling.reported_of(op)),
             latency,
         }
     }

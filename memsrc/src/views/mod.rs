@@ -3,6 +3,7 @@
 pub mod columns;
 mod csv;
 pub mod decode;
+pub mod diff;
 pub mod fields;
 pub mod grid;
 mod json;
@@ -20,9 +21,10 @@ pub use table::legend;
 
 use crate::profile::Report;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// For people
+    #[default]
     Table,
     /// One document
     Json,

@@ -6,18 +6,19 @@ use super::{
     number::{count, count_of, percent},
     text::{explain, harmless},
 };
-use crate::profile::{Lost, Mode, Rate, Report, Sampling, Scope, Selector, Source, Tally};
+use crate::profile::{Lost, Machine, Mode, Rate, Report, Run, Sampling, Selector, Source, Tally};
 
 /// The source, its rate and its threshold.
 pub fn sampling(sampling: &Sampling) -> String {
     let rate = match sampling.rate {
-        Rate::Frequency(hertz) => format!("at {} Hz", count(hertz)),
-        Rate::Period(1) => "counted one by one".into(),
-        Rate::Period(period) => format!("at 1 in {}", count(period)),
+        Some(Rate::Frequency(hertz)) => format!("at {} Hz", count(hertz)),
+        Some(Rate::Period(1)) => "counted one by one".into(),
+        Some(Rate::Period(period)) => format!("at 1 in {}", count(period)),
+        None => "at an unknown rate".into(),
     };
     let threshold = match (sampling.source, sampling.ldlat) {
         (Source::Faults, _) => String::new(),
-        (_, Some(ldlat)) if ldlat > Sampling::MIN_LDLAT => {
+        (_, Some(ldlat)) if sampling.threshold().is_some() => {
             format!(", only loads over {ldlat} cycles")
         }
         (_, Some(ldlat)) => format!(", unfiltered (ldlat={ldlat})"),
@@ -26,7 +27,25 @@ pub fn sampling(sampling: &Sampling) -> String {
     format!("{} {rate}{threshold}", sampling.source.title())
 }
 
-pub fn scope(scope: &Scope) -> String {
+/// The file that the samples were read from, and the machine that they were taken on.
+pub fn file(run: &Run) -> Option<String> {
+    let Machine { host, cpu, kernel, .. } = &*run.machine;
+    let parts =
+        [host.clone(), cpu.clone(), kernel.as_ref().map(|kernel| format!("Linux {kernel}"))];
+    let machine = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let from = if machine.is_empty() { "" } else { ", from " };
+    Some(harmless(&format!("{}{from}{machine}", run.file.as_ref()?)).into_owned())
+}
+
+/// The source, the duration and the scope.
+pub fn source(run: &Run) -> String {
+    let duration = run.seconds().map(|seconds| format!("{seconds:.2} s"));
+    let parts = [Some(sampling(&run.sampling)), duration, Some(scope(run))];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+pub fn scope(run: &Run) -> String {
+    let scope = &run.scope;
     let pids: Vec<_> = scope.pids.iter().map(u32::to_string).collect();
     let describe = |selector: &Selector| match selector {
         Selector::Cgroup(path) => format!("cgroup {}", harmless(path)),
@@ -43,7 +62,8 @@ pub fn scope(scope: &Scope) -> String {
         (scope.mode == Mode::Kernel).then(|| "kernel only".into()),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
-    if parts.is_empty() { "whole machine".into() } else { parts.join(", ") }
+    let everything = if run.recorded { "all that perf recorded" } else { "whole machine" };
+    if parts.is_empty() { everything.into() } else { parts.join(", ") }
 }
 
 /// The share of the accesses of `op` whose level was not reported.
@@ -78,19 +98,23 @@ pub fn losses(lost: &Lost) -> Vec<String> {
         (lost.dropped > 0).then(|| format!("{} dropped by the hardware", count(lost.dropped))),
         (lost.throttled > 0)
             .then(|| format!("throttled {} (lower the rate)", count_of(lost.throttled, "time"))),
-        (lost.multiplexed > 0.0).then(|| {
+        (lost.overrun > 0)
+            .then(|| format!("{} found a ring buffer full", count_of(lost.overrun, "record"))),
+        lost.multiplexed.filter(|&share| share > 0.0).map(|share| {
             format!(
                 "events had to take turns on the PMU and were off {}% of the time",
-                percent(Some(lost.multiplexed))
+                percent(Some(share))
             )
         }),
     ];
     losses.into_iter().flatten().collect()
 }
 
-pub fn lost(lost: &Lost) -> String {
-    let losses = losses(lost);
-    match (losses.is_empty(), lost.skipped) {
+pub fn lost(run: &Run) -> String {
+    let losses = losses(&run.lost);
+    match (losses.is_empty(), run.lost.skipped) {
+        (true, _) if run.recorded => "nothing that perf noted".into(),
+        (false, _) if run.recorded => losses.join("; "),
         (true, Some(_)) => "nothing".into(),
         (true, None) => {
             "nothing seen; skipped samples n/a, since counting them takes a fixed period (-c)"
@@ -107,14 +131,19 @@ pub fn fallback(report: &Report) -> Option<String> {
 }
 
 pub fn notes(report: &Report) -> Vec<String> {
-    let filtered = report.run.sampling.ldlat.is_some_and(|ldlat| ldlat > Sampling::MIN_LDLAT);
-    let filtered = filtered.then(|| "Shares are of the slow loads alone, not of all loads.".into());
+    let filtered = report
+        .run
+        .sampling
+        .threshold()
+        .map(|_| "Shares are of the slow loads alone, not of all loads.".into());
     let overflowed = (report.overflowed > 0).then(|| {
         let samples = count_of(report.overflowed, "sample");
         format!("The kernel's tables were full for {samples}, which count as (other).")
     });
     let of_run = report.run.notes.iter().map(|note| harmless(note).into_owned());
-    of_run.chain(filtered).chain(overflowed).collect()
+    // A saved report has the last two among its own.
+    let notes: indexmap::IndexSet<_> = of_run.chain(filtered).chain(overflowed).collect();
+    notes.into_iter().collect()
 }
 
 /// What someone who gets the report as data must still be told.

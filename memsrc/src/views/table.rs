@@ -20,24 +20,17 @@ pub fn write(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<(
     if let Some(fallback) = summary::fallback(report) {
         writeln!(out, "{}\n", wrap(&fallback, width, 0))?;
     }
-    let seconds = run.duration.as_secs_f64();
-    let source = format!(
-        "{}; {seconds:.2} s; {}",
-        summary::sampling(&run.sampling),
-        summary::scope(&run.scope)
-    );
     let header = [
-        ("Source", source),
+        ("Source", summary::source(run)),
         ("Samples", summary::samples(report)),
-        ("Lost", summary::lost(&run.lost)),
+        ("Lost", summary::lost(run)),
     ];
+    let header = summary::file(run).map(|file| ("File", file)).into_iter().chain(header);
     let notes = summary::notes(report).into_iter().map(|note| ("Note", note));
-    write_labelled(header.into_iter().chain(notes), width, out)?;
+    write_labelled(header.chain(notes), width, out)?;
     if report.rows.is_empty() {
-        return writeln!(
-            out,
-            "\nNothing in scope was sampled. Run for longer, or widen the scope."
-        );
+        let remedy = if run.file.is_some() { "Widen" } else { "Run for longer, or widen" };
+        return writeln!(out, "\nNothing in scope was sampled. {remedy} the scope.");
     }
 
     let columns = Column::of(report);
@@ -58,7 +51,7 @@ pub fn write(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<(
     write_labelled(legend, width, out)
 }
 
-fn write_labelled(
+pub fn write_labelled(
     lines: impl Iterator<Item = (&'static str, String)>,
     width: usize,
     out: &mut dyn Write,

@@ -26,9 +26,12 @@ pub fn run(source: Source) -> Run {
         Reported { hitm: hardware, tlb: hardware, locked: hardware, cxl: hardware, peer: false };
     let rate = if hardware { Rate::Frequency(4000) } else { Rate::Period(1) };
     Run {
+        machine: <_>::default(),
+        file: None,
+        recorded: false,
         sampling: Sampling {
             source,
-            rate,
+            rate: Some(rate),
             ldlat: None,
             operations: Operations::All,
             reported,
@@ -37,7 +40,7 @@ pub fn run(source: Source) -> Run {
         scope: Scope::default(),
         duration: Duration::from_secs(10),
         not_memory: if hardware { 3100 } else { 0 },
-        lost: Lost { skipped: (!hardware).then_some(0), ..Lost::default() },
+        lost: Lost { skipped: (!hardware).then_some(0), multiplexed: Some(0.0), ..Lost::default() },
         fallback: None,
         notes: Vec::new(),
     }
@@ -65,7 +68,7 @@ pub fn add(sink: &mut dyn Sink, owner: Owner, batches: &[Batch]) {
     }
 }
 
-fn busy_machine() -> Profile {
+pub fn busy_machine() -> Profile {
     use Level::{Dram, L1, L1Miss, L2, L3, Lfb, PeerCache, RemoteDram};
     let load = |samples, level, latency| (samples, Op::Load, level, latency);
     let mut profile = Profile::default();
@@ -109,8 +112,13 @@ fn narrow_table_with_losses_a_threshold_and_no_hitm() {
     let mut run = run(Source::Pebs);
     run.sampling.ldlat = Some(30);
     run.sampling.reported = Reported::default();
-    run.lost =
-        Lost { skipped: Some(12), throttled: 3, multiplexed: 0.25, dropped: 1, ..Lost::default() };
+    run.lost = Lost {
+        skipped: Some(12),
+        throttled: 3,
+        multiplexed: Some(0.25),
+        dropped: 1,
+        ..Lost::default()
+    };
     insta::assert_snapshot!(show(Format::Table, run, &busy_machine(), Some(2), 80));
 }
 

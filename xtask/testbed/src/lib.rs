@@ -8,6 +8,7 @@ pub mod daemon;
 pub mod exporter;
 pub mod memsrc;
 pub mod pmu;
+pub mod recording;
 pub mod terminal;
 pub mod workload;
 
@@ -82,4 +83,25 @@ impl Drop for Setting {
 pub fn assert_in_guest() {
     let arguments = std::fs::read_to_string("/proc/cmdline").unwrap();
     assert!(arguments.contains("memsrc_guest"), "this runs only under `cargo xtask vm`");
+}
+
+/// Runs `body` in a new process. The caller has no other thread.
+pub fn fork(body: impl FnOnce()) {
+    // SAFETY: no other thread is running.
+    match unsafe { libc::fork() } {
+        -1 => panic!("fork: {}", std::io::Error::last_os_error()),
+        0 => {
+            body();
+            // SAFETY: ends the child without the parent's clean-up.
+            unsafe { libc::_exit(0) }
+        }
+        _ => {}
+    }
+}
+
+/// Waits for any child, which must succeed.
+pub fn reap() {
+    let (_, status) =
+        rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
 }

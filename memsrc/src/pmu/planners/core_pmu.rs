@@ -12,7 +12,7 @@ use crate::{
 /// Level 3 needs a counter that Sapphire Rapids' load event cannot use.
 const PRECISE: u8 = 2;
 /// The store event from Haswell to Ice Lake, whose weight is time in a transaction.
-const STORES_WITHOUT_LATENCY: u64 = 0x82d0;
+pub const STORES_WITHOUT_LATENCY: u64 = 0x82d0;
 
 pub fn plan(
     host: &Host,
@@ -54,14 +54,13 @@ pub fn plan(
     }
     // Nehalem, the one core without a store event, also leaves TLB and lock out of its loads.
     let detailed = source == Source::Pebs && pmus.iter().any(|pmu| pmu.has_event("mem-stores"));
-    let of_loads = Reported { hitm: true, tlb: detailed, locked: detailed, ..<_>::default() };
     // Stores are described like loads from Sapphire Rapids on, and on E-cores.
     let like_loads = source == Source::Power
         || pmus.iter().any(|pmu| pmu.has_event("mem-loads-aux") || pmu.cpus().is_some());
-    let of_stores = if like_loads { of_loads } else { Reported::default() };
+    let [of_loads, of_stores] = Reported::by_core(detailed, like_loads);
     let operations = request.operations;
     let reported = operations.choose(of_loads, of_stores);
-    let sampling = Sampling { source, rate, ldlat, operations, reported, of_stores };
+    let sampling = Sampling { source, rate: Some(rate), ldlat, operations, reported, of_stores };
     Ok(Plan { sampling, groups, gaps })
 }
 

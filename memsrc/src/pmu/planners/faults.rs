@@ -37,7 +37,7 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
     Ok(Plan {
         sampling: Sampling {
             source: Source::Faults,
-            rate,
+            rate: Some(rate),
             ldlat: None,
             operations: Operations::All,
             reported: Reported::default(),

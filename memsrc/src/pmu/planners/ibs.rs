@@ -3,7 +3,7 @@
 use super::{DATA_SRC, WEIGHT, rate};
 use crate::{
     error::{Kind, Result},
-    host::{CpuList, Host},
+    host::{CpuList, Host, Signature},
     pmu::{Event, Group, Plan, Pmu, Program, Request},
     profile::{Mode, Rate, Reported, Sampling, Source},
 };
@@ -37,12 +37,12 @@ pub fn plan(host: &Host, pmu: &Pmu, request: &Request, cpus: &CpuList) -> Result
         // The driver refuses every exclude bit, so the program filters.
         mode: Mode::Both,
     };
-    let of_stores = Reported { tlb: true, locked: true, ..<_>::default() };
-    let of_loads = Reported { hitm: !host.processor().is_zen3(), cxl: true, ..of_stores };
+    let zen3 = host.processor().signature().is_some_and(Signature::is_zen3);
+    let [of_loads, of_stores] = Reported::by_ibs(!zen3);
     Ok(Plan {
         sampling: Sampling {
             source: Source::Ibs,
-            rate,
+            rate: Some(rate),
             ldlat: None,
             operations: request.operations,
             reported: request.operations.choose(of_loads, of_stores),

@@ -6,6 +6,7 @@ mod ibs;
 #[cfg(test)]
 mod tests;
 
+pub use core_pmu::STORES_WITHOUT_LATENCY;
 use perf_event_open_sys::bindings as sys;
 
 use super::{Plan, Pmu, Request};

@@ -107,7 +107,7 @@ fn ibs_counts_operations_unfiltered_and_without_exclude_bits() {
     let plan = try_plan(&FakeHost::amd(), Source::Ibs, &request).unwrap();
     assert_eq!(events(&plan), [(11, 1 << 19, 0, 0, "0-3".into())]);
     assert_eq!(plan.groups[0].event.mode, Mode::Both);
-    assert_eq!(plan.sampling.rate, Rate::Frequency(4000));
+    assert_eq!(plan.sampling.rate, Some(Rate::Frequency(4000)));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn zen3_reports_no_hitm() {
 #[test]
 fn the_default_frequency_yields_to_the_kernels_limit_and_a_given_one_does_not() {
     let host = FakeHost::amd().file("proc/sys/kernel/perf_event_max_sample_rate", "1000");
-    assert_eq!(default_plan(&host, Source::Ibs).sampling.rate, Rate::Frequency(500));
+    assert_eq!(default_plan(&host, Source::Ibs).sampling.rate, Some(Rate::Frequency(500)));
     let request = Request { rate: Some(Rate::Frequency(1001)), ..REQUEST };
     assert_eq!(try_plan(&host, Source::Ibs, &request).unwrap_err().kind, Kind::Usage);
 }

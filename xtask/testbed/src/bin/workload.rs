@@ -33,10 +33,8 @@ use std::{
 };
 
 use memmap2::{Advice, Mmap, MmapMut};
-use rustix::{
-    process::WaitOptions,
-    thread::{CpuSet, sched_setaffinity},
-};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use testbed::{fork, reap};
 
 const PAGE: usize = 4096;
 /// Pages are mapped this many at a time, which keeps memory small and the cache warm.
@@ -115,24 +113,6 @@ fn block<'a>(steps: &mut &'a [String]) -> &'a [String] {
     });
     let bracketed = steps.split_off(..=end.unwrap()).unwrap();
     &bracketed[1..bracketed.len() - 1]
-}
-
-fn fork(body: impl FnOnce()) {
-    // SAFETY: no other thread is running, since `thread` waits for its own.
-    match unsafe { libc::fork() } {
-        -1 => panic!("fork: {}", io::Error::last_os_error()),
-        0 => {
-            body();
-            // SAFETY: ends the child without the parent's clean-up.
-            unsafe { libc::_exit(0) }
-        }
-        _ => {}
-    }
-}
-
-fn reap() {
-    let (_, status) = rustix::process::wait(WaitOptions::empty()).unwrap().unwrap();
-    assert_eq!(status.exit_status(), Some(0));
 }
 
 /// Passes a token round a ring of processes.

@@ -1,6 +1,6 @@
 //! Compares memsrc with what was injected, and with stock perf on the same accesses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use testbed::{
@@ -105,11 +105,24 @@ impl Pair {
         report
     }
 
-    /// Runs both again under `record`, and compares perf's samples by name and level.
+    /// The steps that run one after the other.
+    pub fn steps(&self) -> String {
+        self.0.each_ref().map(|(.., steps)| format!("fork [ {steps} ]")).join(" ")
+    }
+
+    /// Runs both again under `record`, and compares perf's samples by name and level, and
+    /// `memsrc report` of the same file.
     #[track_caller]
     pub fn assert_perf_agrees(&self, report: &Report, record: &str) {
-        let steps = self.0.each_ref().map(|(.., steps)| format!("fork [ {steps} ]")).join(" ");
-        sh(&format!("perf {record} -a -B -N -o /tmp/perf.data -- workload {steps}"));
+        sh(&format!("perf {record} -a -B -N -o /tmp/perf.data -- workload {}", self.steps()));
+        let recorded = Report::parse(&sh("memsrc report /tmp/perf.data --format json"));
+        // `perf mem record` has IBS count cycles, which gives other periods.
+        let unweighted = ["op", "level", "samples", "latency", "hitm", "tlb_miss", "locked"];
+        assert_same_levels(&recorded, report, &unweighted);
+        assert_eq!(
+            (&recorded["source"], &recorded["not_memory"]),
+            (&report["source"], &report["not_memory"])
+        );
         // perf merges words whose older level flags are equal; their snoop results keep them apart.
         let table = sh(
             "perf mem -i /tmp/perf.data report --stdio -q -F sample,comm,mem,snoop --field-separator=';'",
@@ -140,6 +153,25 @@ impl Pair {
         }
         assert_eq!(by_perf, by_memsrc, "{table}");
     }
+}
+
+/// Compares `fields` of every level of every row, by the row's name.
+#[track_caller]
+pub fn assert_same_levels(first: &Report, second: &Report, fields: &[&str]) {
+    let [first, second] = [first, second].map(|report| {
+        let levels = report
+            .rows()
+            .iter()
+            .flat_map(|row| items(&row["levels"]).iter().map(move |level| (row, level)));
+        let lines = levels.map(|(row, level)| {
+            fields
+                .iter()
+                .fold(row["comm"].to_string(), |line, &field| format!("{line} {}", level[field]))
+        });
+        lines.collect::<BTreeSet<_>>()
+    });
+    let different: Vec<_> = first.symmetric_difference(&second).collect();
+    assert!(different.is_empty() && !first.is_empty(), "{different:#?}");
 }
 
 /// memsrc's name for a level as perf 6.1 spells it.

@@ -11,6 +11,7 @@ mod intel;
 mod linux_5_10;
 mod losses;
 mod permissions;
+mod recordings;
 mod runtimes;
 mod scopes;
 mod serving;

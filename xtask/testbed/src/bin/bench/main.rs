@@ -5,6 +5,7 @@ mod empty;
 mod faults;
 mod guest;
 mod measure;
+mod recordings;
 mod serve;
 
 fn main() {
@@ -17,6 +18,7 @@ fn main() {
             "start" => faults::start_and_exit(),
             "cgroups" => crowd::cgroup_cost(),
             "screen" => crowd::screen(),
+            "report" => recordings::report(),
             "serve" => serve::steady(),
             "soak" => serve::soak(),
             "slowdown" => serve::slowdown(),

@@ -41,6 +41,12 @@ pub fn usage(script: &str) -> Usage {
     }
 }
 
+/// Keeps this process small, whose peak RSS the commands that it starts would inherit.
+pub fn in_child(work: impl FnOnce()) {
+    testbed::fork(work);
+    testbed::reap();
+}
+
 /// The median of each figure over `rounds` calls. A round measures every contender, so that a
 /// slow spell of the machine hits them all.
 pub fn medians<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -> [f64; N] {

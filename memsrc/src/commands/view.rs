@@ -1,0 +1,102 @@
+//! The options that say how a report is shown, and the showing.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use super::{
+    options::{Choice, number},
+    output::{self, Output},
+};
+use crate::{
+    error::Result,
+    profile::{Key, Profile, Report, Run, Sort},
+    views::{Format, summary},
+};
+
+const TABLE_ROWS: usize = 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "View")]
+pub struct ViewArgs {
+    #[command(flatten)]
+    pub by: KeyArgs,
+    /// What ranks the rows
+    #[arg(long, default_value = "wait", ignore_case = true, value_parser = Choice::<Sort>::new())]
+    pub sort: Sort,
+    #[command(flatten)]
+    pub output: OutputArgs<Format>,
+}
+
+#[derive(clap::Args)]
+pub struct KeyArgs {
+    /// What a row is [default: pid, or a saved report's keys; on the live screen, pod or container if there are any]
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',', ignore_case = true, value_parser = Choice::<Key>::new())]
+    by: Vec<Key>,
+}
+
+impl KeyArgs {
+    /// Those that were given, or else `default`.
+    pub fn or(&self, default: &[Key]) -> Vec<Key> {
+        Key::distinct(if self.by.is_empty() { default } else { &self.by })
+    }
+}
+
+/// `F` has a `table` and a `json`.
+#[derive(clap::Args)]
+pub struct OutputArgs<F: ValueEnum + Send + Sync + 'static> {
+    /// Show this many rows; 0 shows all [default: 20 in a table, else all]
+    #[arg(short = 'n', long, value_name = "ROWS", value_parser = number(0, usize::MAX))]
+    pub limit: Option<usize>,
+    /// How to write it [default: table; with -o, json, or what the file's extension names; .txt is a table]
+    #[arg(long, ignore_case = true, value_parser = Choice::<F>::new())]
+    format: Option<F>,
+    /// Write it to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
+    pub fn is_given(&self) -> bool {
+        self.format.is_some() || self.output.is_some()
+    }
+
+    pub fn format(&self) -> F {
+        let named = |name: &str| F::from_str(name, true).ok();
+        let of_file = || {
+            let extension = self.output.as_ref()?.extension().unwrap_or_default().to_string_lossy();
+            named(&extension.to_lowercase().replace("txt", "table")).or_else(|| named("json"))
+        };
+        self.format.clone().or_else(of_file).unwrap_or_default()
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.format() == F::default()
+    }
+
+    pub fn limit(&self) -> Option<usize> {
+        self.limit.or(self.is_table().then_some(TABLE_ROWS)).filter(|&rows| rows > 0)
+    }
+
+    pub fn open(&self) -> Result<Output> {
+        Output::to(self.output.as_deref())
+    }
+
+    /// Says on standard error what would otherwise not be seen.
+    pub fn warn(&self, output: &Output, caveats: &[String]) {
+        if !self.is_table() || !matches!(output, Output::Stdout) {
+            for caveat in caveats {
+                output::tell(caveat);
+            }
+        }
+    }
+}
+
+impl ViewArgs {
+    pub fn show(&self, run: Run, profile: &Profile, by: &[Key], output: Output) -> Result<()> {
+        let report = Report::new(run, profile, by, self.sort, self.output.limit());
+        self.output.warn(&output, &summary::caveats(&report));
+        let width = output.width();
+        output.write(|out| self.output.format().write(&report, width, out))
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads perf.data in one pass, in memory that does not grow with the samples.
+//!
+//! One thread cuts the `file` into `frames` and has the `parser` make batches of them. The other
+//! puts those in `order` for the `collector`.
+
+mod collector;
+mod cursor;
+mod events;
+mod file;
+mod frames;
+mod header;
+mod order;
+mod outcome;
+mod parser;
+mod roles;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    sync::mpsc::{self, SyncSender},
+    thread,
+};
+
+use collector::Collector;
+use cursor::Fault;
+pub use file::{Recording, START_BYTES, is_recording};
+use frames::Frames;
+use header::Header;
+use order::Order;
+use parser::{Batch, Parser};
+use perf_event_open_sys::bindings as sys;
+use roles::Roles;
+
+use crate::{
+    error::{Error, Kind, Result},
+    profile::{ByOwner, Key, Mode, Profile, Run},
+};
+
+/// How many reads the parser may be ahead.
+const QUEUE_LENGTH: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub keys: Vec<Key>,
+    pub mode: Mode,
+    /// Count page faults and not memory samples.
+    pub faults: bool,
+}
+
+impl Request {
+    /// The events to count, provided that their samples have what the keys need.
+    fn roles(&self, header: &Header) -> Result<Roles> {
+        let roles = Roles::new(header, self.faults);
+        for &key in &self.keys {
+            let (field, what, option) = match key {
+                Key::Pid | Key::Tid | Key::Comm => (sys::PERF_SAMPLE_TID, "task", "a newer perf"),
+                Key::Cgroup | Key::Container | Key::Pod => {
+                    (sys::PERF_SAMPLE_CGROUP, "cgroup", "--all-cgroups")
+                }
+                Key::Cpu | Key::Node => (sys::PERF_SAMPLE_CPU, "CPU", "--sample-cpu"),
+            };
+            if roles.used(header).any(|(event, _)| !event.fields.has(field)) {
+                return Err(Kind::Failed
+                    .because(format!("the recording does not have the {what} of its samples"))
+                    .remedy(format!("Record with {option}, or do without the {key} here.")));
+            }
+            if key == Key::Node && header.machine.nodes.is_empty() {
+                return Err(Kind::Failed
+                    .because("the recording does not say which node each CPU is on")
+                    .remedy("Use --by cpu."));
+            }
+        }
+        Ok(roles)
+    }
+}
+
+pub struct Recorded {
+    pub run: Run,
+    pub profile: Profile,
+    /// The run's `not_memory`, by owner.
+    pub not_memory: ByOwner<u64>,
+}
+
+impl Recording {
+    /// `progress` gets the number of bytes that have been read.
+    pub fn read(mut self, request: &Request, progress: &(dyn Fn(u64) + Sync)) -> Result<Recorded> {
+        let (mut collector, mut order) = (Collector::new(request), Order::default());
+        let mut parser = Parser::new(std::mem::take(&mut self.header), request);
+        let mut parsed = Ok(());
+        thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(QUEUE_LENGTH);
+            scope.spawn(|| parsed = parse(&mut self.files, &mut parser, sender, progress));
+            receiver.into_iter().flatten().for_each(|batch| order.push(batch, &mut collector));
+        });
+        parsed?;
+        order.release(u64::MAX, &mut collector);
+        let (profile, not_memory) = collector.finish();
+        let run = self.run(&parser, &profile, not_memory.values().sum(), order.late)?;
+        Ok(Recorded { run, profile, not_memory })
+    }
+}
+
+/// Of several files, it always reads on in the one that is furthest behind.
+#[expect(clippy::needless_pass_by_value, reason = "dropping the sender ends the other thread")]
+fn parse(
+    files: &mut [Frames],
+    parser: &mut Parser<'_>,
+    sender: SyncSender<Vec<Batch>>,
+    progress: &dyn Fn(u64),
+) -> Result<()> {
+    let mut waiting: BinaryHeap<_> = (0..files.len()).map(|index| Reverse((0, index))).collect();
+    let (alone, mut bytes) = (files.len() == 1, 0);
+    while let Some(Reverse((_, index))) = waiting.pop() {
+        let before = files[index].position();
+        let more = files[index].pump(|record| {
+            parser.record(record)?;
+            // One compressed record can hold millions.
+            if parser.ready.len() >= QUEUE_LENGTH {
+                send(parser, alone, &sender);
+            }
+            Ok(())
+        })?;
+        if more {
+            waiting.push(Reverse((parser.now, index)));
+        } else {
+            parser.end_batch();
+        }
+        send(parser, alone, &sender);
+        bytes += files[index].position() - before;
+        progress(bytes);
+    }
+    Ok(())
+}
+
+fn send(parser: &mut Parser<'_>, alone: bool, sender: &SyncSender<Vec<Batch>>) {
+    // A round says nothing about other files.
+    parser.ready.iter_mut().for_each(|batch| batch.ends_round &= alone);
+    if !parser.ready.is_empty() {
+        _ = sender.send(std::mem::take(&mut parser.ready));
+    }
+}
+
+fn damaged(name: &str, offset: u64, fault: Fault) -> Error {
+    match fault {
+        Fault::Other(error) => *error,
+        Fault::Damage(what) => Kind::Failed
+            .because(format!("{name} is damaged at offset {offset} ({offset:#x}): {what}"))
+            .remedy(format!("Copy or record it again. A copy made with `head -c {offset}` gives the samples before that point, if there are any.")),
+    }
+}

@@ -1,0 +1,194 @@
+//! Turns records into batches of accesses and changes, in the order of the file.
+
+use memsrc_common::sample::LONGEST_PERIOD;
+use perf_event_open_sys::bindings as sys;
+
+use super::{
+    Request,
+    cursor::{Cursor, Parsed},
+    frames::{Record, kind},
+    header::Header,
+    roles::{Role, Roles},
+    sample::Fields,
+};
+use crate::{
+    profile::Lost,
+    tasks::{Change, TaskId},
+};
+
+/// Small enough to be in the cache when the next thread reads it.
+const BATCH_ACCESSES: usize = 2048;
+const EVENT_UPDATE_NAME: u64 = 2;
+/// On a count of the samples that `perf record --filter` was told to drop.
+const MISC_FILTERED: u16 = 1 << 15;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub fields: Fields,
+    pub role: Role,
+    pub in_kernel: bool,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// In the order of time.
+    pub accesses: Vec<Access>,
+    pub changes: Vec<(u64, Change)>,
+    /// perf has been through all its ring buffers once more.
+    pub ends_round: bool,
+}
+
+pub struct Parser<'a> {
+    pub header: Header,
+    pub request: &'a Request,
+    /// Settled at the first sample, by when a stream has described itself.
+    roles: Option<Roles>,
+    batch: Batch,
+    pub ready: Vec<Batch>,
+    /// The time of the last record that had one, or else a count.
+    pub now: u64,
+    /// Of the first and the last access that had a time.
+    pub span: Option<(u64, u64)>,
+    pub lost: Lost,
+    /// From 6.1 on, perf counts the overruns a second time when it ends.
+    pub overrun_by_perf: u64,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(header: Header, request: &'a Request) -> Self {
+        Self {
+            header,
+            request,
+            roles: None,
+            batch: Batch::default(),
+            ready: Vec::new(),
+            now: 0,
+            span: None,
+            lost: Lost::default(),
+            overrun_by_perf: 0,
+        }
+    }
+
+    #[inline]
+    pub fn record(&mut self, record: Record<'_>) -> Parsed<()> {
+        if record.kind == sys::PERF_RECORD_SAMPLE {
+            self.sample(record)
+        } else {
+            self.other(record)
+        }
+    }
+
+    #[inline]
+    fn sample(&mut self, Record { misc, body, .. }: Record<'_>) -> Parsed<()> {
+        let index = self.header.events.of_sample(body)?;
+        let roles = match &mut self.roles {
+            Some(roles) => roles,
+            unsettled => unsettled.insert(self.request.roles(&self.header)?),
+        };
+        let event = &mut self.header.events.all[index];
+        event.samples += 1;
+        let Some(role) = roles.of_event[index] else { return Ok(()) };
+        let mut fields = Fields::parse(event, body)?;
+        if !(1..=LONGEST_PERIOD).contains(&fields.period) {
+            self.lost.dropped = self.lost.dropped.saturating_add(1);
+            return Ok(());
+        }
+        if matches!(
+            role,
+            Role::UntimedStores | Role::MinorFaults | Role::MajorFaults | Role::Faults
+        ) {
+            fields.latency = 0;
+        }
+        if event.fields.has(sys::PERF_SAMPLE_TIME) {
+            let (first, last) = self.span.get_or_insert((fields.time, fields.time));
+            (*first, *last) = (fields.time.min(*first), fields.time.max(*last));
+        } else {
+            fields.time = self.now;
+        }
+        let accesses = &self.batch.accesses;
+        if accesses.len() == BATCH_ACCESSES
+            || accesses.last().is_some_and(|last| last.fields.time > fields.time)
+        {
+            self.end_batch();
+        }
+        self.now = fields.time;
+        let mode = u32::from(misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK;
+        let in_kernel =
+            !matches!(mode, sys::PERF_RECORD_MISC_USER | sys::PERF_RECORD_MISC_GUEST_USER);
+        self.batch.accesses.push(Access { fields, role, in_kernel });
+        Ok(())
+    }
+
+    pub fn end_batch(&mut self) {
+        let accesses = Vec::with_capacity(self.batch.accesses.len());
+        self.ready.push(std::mem::replace(&mut self.batch, Batch { accesses, ..Batch::default() }));
+    }
+
+    fn other(&mut self, record: Record<'_>) -> Parsed<()> {
+        let mut body = record.body;
+        match record.kind {
+            kind::FINISHED_ROUND => {
+                self.batch.ends_round = true;
+                self.end_batch();
+            }
+            kind::ATTR => {
+                let size =
+                    body.clone().take(8).and_then(|mut start| start.u32().and(start.u32()))?;
+                let attr = body.take(size.max(sys::PERF_ATTR_SIZE_VER0).into())?;
+                self.header.events.add(attr, body.words())?;
+                self.roles = None;
+            }
+            kind::FEATURE => self.header.learn(body.u64()?, body)?,
+            kind::EVENT_UPDATE => {
+                if let (EVENT_UPDATE_NAME, Some(index)) =
+                    (body.u64()?, self.header.events.with_id(body.u64()?))
+                {
+                    self.header.events.name(index, body.text());
+                }
+            }
+            sys::PERF_RECORD_THROTTLE => self.lost.throttled += 1,
+            sys::PERF_RECORD_LOST => {
+                self.lost.overrun = self.lost.overrun.saturating_add(body.word(1)?);
+            }
+            sys::PERF_RECORD_LOST_SAMPLES if record.misc & MISC_FILTERED == 0 => {
+                let event = self.header.events.of_other(body)?;
+                let by_perf = event.read_format.has(sys::PERF_FORMAT_LOST)
+                    && matches!(event.time_of(body)?, None | Some(0));
+                let count =
+                    if by_perf { &mut self.overrun_by_perf } else { &mut self.lost.dropped };
+                *count = count.saturating_add(body.u64()?);
+            }
+            _ => {
+                if let Some(change) = change(record)? {
+                    let time = self.header.events.of_other(body)?.time_of(body)?;
+                    self.now = time.unwrap_or(self.now.saturating_add(1));
+                    self.batch.changes.push((self.now, change));
+                    if self.batch.changes.len() == BATCH_ACCESSES {
+                        self.end_batch();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn roles(&self) -> Roles {
+        self.roles.clone().unwrap_or_else(|| Roles::new(&self.header, self.request.faults))
+    }
+}
+
+fn change(Record { kind, mut body, .. }: Record<'_>) -> Parsed<Option<Change>> {
+    let task =
+        |body: &mut Cursor<'_>| -> Parsed<_> { Ok(TaskId { pid: body.u32()?, tid: body.u32()? }) };
+    Ok(Some(match kind {
+        sys::PERF_RECORD_FORK => {
+            let [pid, ppid, tid, ptid] = [body.u32()?, body.u32()?, body.u32()?, body.u32()?];
+            Change::Forked { child: TaskId { pid, tid }, parent: TaskId { pid: ppid, tid: ptid } }
+        }
+        sys::PERF_RECORD_COMM => {
+            Change::Named { task: task(&mut body)?, name: body.until_nul().into() }
+        }
+        sys::PERF_RECORD_CGROUP => Change::Cgroup { id: body.u64()?, path: body.text() },
+        _ => return Ok(None),
+    }))
+}

@@ -1,0 +1,200 @@
+//! Which of a recording's events sample memory, and how.
+
+use memsrc_common::{
+    Level, Op,
+    data_src::{DataSrc, Producer},
+    sample::Sample,
+};
+use perf_event_open_sys::bindings as sys;
+
+use super::{events::Event, header::Header};
+use crate::{
+    host::{Signature, Vendor},
+    pmu::STORES_WITHOUT_LATENCY,
+    profile::{Operations, Reported, Sampling, Source},
+};
+
+const NEHALEM_LOADS: u64 = 0x100b;
+/// Of big cores and of E-cores. Only these have a latency threshold.
+const INTEL_LOADS: [u64; 3] = [NEHALEM_LOADS, 0x1cd, 0x5d0];
+const INTEL_STORES: [u64; 3] = [STORES_WITHOUT_LATENCY, 0x2cd, 0x6d0];
+const INTEL_AUX: u64 = 0x8203;
+const INTEL_E_CORE: [u64; 2] = [0x5d0, 0x6d0];
+/// Of POWER9 and POWER10.
+const POWER_LOADS: [u64; 2] = [0x34_3404_01e0, 0x35_3404_01e0];
+const POWER_STORES: [u64; 2] = [0x34_3c04_01e0, 0x35_3c04_01e0];
+const POWER8_ACCESSES: u64 = 0x104_01e0;
+/// Cycles and retired operations, which AMD's driver samples with IBS if they are precise.
+const HANDED_TO_IBS: [u64; 3] = [0, 0x76, 0xc1];
+const IBS_L3MISSONLY: u64 = 1 << 16;
+const IBS_CNT_CTL: u64 = 1 << 19;
+
+/// What an event's samples are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Loads,
+    Stores,
+    /// Their weight is time in a transaction.
+    UntimedStores,
+    /// Each sample says.
+    Mixed,
+    Ibs,
+    MinorFaults,
+    MajorFaults,
+    /// Both, and those that fail.
+    Faults,
+}
+
+impl Role {
+    /// Without its period and latency. `None` for an operation that did not touch memory.
+    pub fn decode(self, word: DataSrc) -> Option<Sample> {
+        let (op, producer) = match self {
+            Self::Loads => (Op::Load, Producer::Other),
+            Self::Stores | Self::UntimedStores => (Op::Store, Producer::Other),
+            Self::Mixed => (word.op()?, Producer::Other),
+            Self::Ibs => (word.op()?, Producer::Ibs),
+            Self::MinorFaults => return Some(Sample::fault(Level::Dram, 0)),
+            Self::MajorFaults => return Some(Sample::fault(Level::Io, 0)),
+            Self::Faults => return Some(Sample::fault(Level::Unknown, 0)),
+        };
+        Some(Sample::decode(op, word, producer, 0, 0))
+    }
+
+    pub fn of_faults(header: &Header, event: &Event) -> Option<Self> {
+        let is = |config| event.is_software(&[config]);
+        if is(sys::PERF_COUNT_SW_PAGE_FAULTS_MIN) && header.machine.nodes.len() == 1 {
+            Some(Self::MinorFaults)
+        } else if is(sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ) {
+            Some(Self::MajorFaults)
+        } else {
+            (is(sys::PERF_COUNT_SW_PAGE_FAULTS_MIN) || is(sys::PERF_COUNT_SW_PAGE_FAULTS))
+                .then_some(Self::Faults)
+        }
+    }
+
+    /// The role of an event that is made for sampling memory.
+    fn of(header: &Header, event: &Event) -> Option<(Source, Self)> {
+        let named = |name| event.name.as_ref().is_some_and(|own| own.contains(name));
+        let amd = header.processor.is_some_and(|processor| processor.vendor == Vendor::Amd);
+        let is_ibs = match header.pmus.get(&event.pmu) {
+            Some(pmu) => pmu == "ibs_op",
+            // An unfinished file names nothing. No other PMU with `data_src` has such a config.
+            None => {
+                event.pmu >= sys::PERF_TYPE_MAX
+                    && event.config & !(IBS_CNT_CTL | IBS_L3MISSONLY) == 0
+            }
+        };
+        let power = header.machine.arch.as_ref().is_some_and(|arch| arch.starts_with("ppc"));
+        let named_source = if power { Source::Power } else { Source::Pebs };
+        let intel = event.config & 0xffff;
+        Some(match event.config {
+            config if is_ibs || amd && event.precise && HANDED_TO_IBS.contains(&config) => {
+                (Source::Ibs, Self::Ibs)
+            }
+            config if POWER_LOADS.contains(&config) => (Source::Power, Self::Loads),
+            config if POWER_STORES.contains(&config) => (Source::Power, Self::Stores),
+            POWER8_ACCESSES => (Source::Power, Self::Mixed),
+            _ if intel == INTEL_AUX => return None,
+            _ if intel == STORES_WITHOUT_LATENCY && event.precise => {
+                (Source::Pebs, Self::UntimedStores)
+            }
+            _ if INTEL_LOADS.contains(&intel) && event.precise => (Source::Pebs, Self::Loads),
+            _ if INTEL_STORES.contains(&intel) && event.precise => (Source::Pebs, Self::Stores),
+            _ if named("mem-loads") => (named_source, Self::Loads),
+            _ if named("mem-stores") => (named_source, Self::Stores),
+            _ => return None,
+        })
+    }
+}
+
+/// The events whose samples count.
+#[derive(Clone)]
+pub struct Roles {
+    pub source: Source,
+    /// By the index of the event.
+    pub of_event: Vec<Option<Role>>,
+}
+
+impl Roles {
+    /// The events that are made for sampling memory. Without any, the others that have `data_src`:
+    /// Intel fills it for more events than those. Mixing the two would count accesses twice.
+    pub fn new(header: &Header, faults: bool) -> Self {
+        let events = header.events.all.iter();
+        if faults {
+            let of_event = events.map(|event| Role::of_faults(header, event)).collect();
+            return Self { source: Source::Faults, of_event };
+        }
+        let may_have = |event: &Event| {
+            event.fields.has(sys::PERF_SAMPLE_DATA_SRC) && event.pmu != sys::PERF_TYPE_SOFTWARE
+        };
+        let known = events.clone().map(|event| Role::of(header, event).filter(|_| may_have(event)));
+        match known.clone().flatten().next() {
+            Some((source, _)) => {
+                Self { source, of_event: known.map(|known| Some(known?.1)).collect() }
+            }
+            None => Self {
+                source: Source::Pebs,
+                of_event: events.map(|event| may_have(event).then_some(Role::Mixed)).collect(),
+            },
+        }
+    }
+
+    pub fn used<'a>(
+        &'a self,
+        header: &'a Header,
+    ) -> impl Iterator<Item = (&'a Event, Role)> + Clone {
+        header
+            .events
+            .all
+            .iter()
+            .zip(&self.of_event)
+            .filter_map(|(event, role)| Some((event, (*role)?)))
+    }
+
+    /// How the samples were taken, and what a reader must know about that.
+    pub fn sampling(&self, header: &Header, notes: &mut Vec<String>) -> Sampling {
+        let used = self.used(header);
+        let configs = || header.events.all.iter().map(|event| event.config & 0xffff);
+        let [of_loads, of_stores] = match self.source {
+            Source::Ibs => {
+                Reported::by_ibs(header.processor.is_some_and(|cpu| !Signature::is_zen3(cpu)))
+            }
+            Source::Power => Reported::by_core(false, true),
+            Source::Pebs => Reported::by_core(
+                configs().all(|config| config != NEHALEM_LOADS),
+                configs().any(|config| config == INTEL_AUX || INTEL_E_CORE.contains(&config)),
+            ),
+            _ => <_>::default(),
+        };
+        let all = |roles: &[Role]| used.clone().all(|(_, role)| roles.contains(&role));
+        let operations = match () {
+            () if all(&[Role::Loads]) => Operations::Load,
+            () if all(&[Role::Stores, Role::UntimedStores]) => Operations::Store,
+            () => Operations::All,
+        };
+        let thresholds =
+            used.clone().filter(|&(_, role)| self.source == Source::Pebs && role == Role::Loads);
+        let thresholds =
+            thresholds.filter_map(|(event, _)| u16::try_from(event.config1 & 0xffff).ok());
+        if thresholds.clone().min() != thresholds.clone().max() {
+            notes.push("The load events have different thresholds; the highest is shown.".into());
+        }
+        let ibs = || used.clone().filter(|&(_, role)| role == Role::Ibs).map(|(event, _)| event);
+        if ibs().any(|event| !event.precise && event.config & IBS_L3MISSONLY != 0) {
+            notes.push(
+                "l3missonly was set: shares are of the accesses that missed L3, not of all.".into(),
+            );
+        }
+        if self.source == Source::Pebs && all(&[Role::Mixed]) {
+            notes.push("These events are not mem-loads or mem-stores: shares are of what they count, not of all accesses.".into());
+        }
+        Sampling {
+            source: self.source,
+            rate: used.clone().next().map(|(event, _)| event.rate),
+            ldlat: thresholds.max(),
+            operations,
+            reported: operations.choose(of_loads, of_stores),
+            of_stores,
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Reading made-up recordings, beside the faster of two versions of perf.
+
+use std::{fs::File, path::Path};
+
+use perf_event_open_sys::bindings::PERF_SAMPLE_CALLCHAIN;
+use testbed::{
+    memsrc::Report,
+    pmu::{INTEL, mix},
+    recording::{Event, Mapping, Sample, Style, Writer},
+    sh,
+};
+
+use crate::measure::{compare, in_child, medians, state, usage};
+
+const CPUS: u32 = 8;
+/// As many as half of perf's default ring buffer holds, which is when it wakes up.
+const SAMPLES_PER_CPU_AND_ROUND: usize = 3125;
+const CODE: u64 = 0x40_0000;
+const DATA: u64 = 0x7f00_0000_0000;
+
+#[derive(Clone, Copy)]
+struct Shape {
+    samples: usize,
+    processes: u32,
+    callers: usize,
+    style: Style,
+}
+
+const USUAL: Shape = Shape {
+    samples: 2_000_000,
+    processes: 16,
+    callers: 0,
+    style: Style { big_endian: false, narrow: false, pipe: false, compressed: None },
+};
+
+/// Like `perf mem record -a` on Skylake. A CPU runs a process for about 12 samples at a time.
+fn write(path: &Path, shape: Shape) {
+    let chain = if shape.callers > 0 { PERF_SAMPLE_CALLCHAIN } else { 0 };
+    let events = [Event::LOADS.with(chain), Event::STORES.with(chain)];
+    let mut file = Writer::new(File::create(path).unwrap(), shape.style, &events);
+    let pids = 1000..1000 + shape.processes;
+    for pid in pids.clone() {
+        file.name(0, [pid; 2], &format!("worker-{}", pid % 100), false);
+        file.map(
+            0,
+            pid,
+            &Mapping {
+                start: CODE,
+                size: 1 << 20,
+                path: "/made/up",
+                inode: 1,
+                executable: true,
+                ..Mapping::default()
+            },
+        );
+        file.map(
+            0,
+            pid,
+            &Mapping { start: DATA, size: 1 << 30, path: "//anon", ..Mapping::default() },
+        );
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    let accesses = mix(INTEL, 1_000_003, 1);
+    let mut accesses = accesses.iter().cycle();
+    let callers: Vec<_> = (0..64).map(|_| CODE + random.u64(..1 << 20)).collect();
+    let mut pid = pids.start;
+    for round in 0..shape.samples / (CPUS as usize * SAMPLES_PER_CPU_AND_ROUND) {
+        for cpu in 0..CPUS {
+            for (index, (kind, record)) in (round * SAMPLES_PER_CPU_AND_ROUND..)
+                .zip(accesses.by_ref().take(SAMPLES_PER_CPU_AND_ROUND))
+            {
+                pid = if random.u8(..12) == 0 { random.u32(pids.clone()) } else { pid };
+                let sample = Sample {
+                    task: [pid; 2],
+                    time: 1_000_000_000 + 125_000 * index as u64 + random.u64(..125_000),
+                    cpu,
+                    ip: CODE + 64 * random.u64(..4096),
+                    callers: &callers[random.usize(..32)..][..shape.callers],
+                    address: DATA + 8 * random.u64(..1 << 27),
+                    period: record.period.into(),
+                    latency: record.latency,
+                    data_src: record.data_src,
+                    ..Sample::default()
+                };
+                file.sample((kind.op == "store").into(), &sample);
+            }
+        }
+        file.round();
+    }
+    file.finish().sync_all().unwrap();
+}
+
+/// Wall time and peak RSS of `ours`, then of `theirs` with the perf that is faster.
+fn race(rounds: usize, ours: &str, theirs: &str) -> [[f64; 2]; 2] {
+    let [wall, peak, old_wall, old_peak, new_wall, new_peak] = medians(rounds, || {
+        let [ours, old, new] =
+            [ours.into(), theirs.replace("PERF", "perf"), theirs.replace("PERF", "$NEWER_PERF")]
+                .map(|script| usage(&script));
+        [ours.wall_ms, ours.peak_mb, old.wall_ms, old.peak_mb, new.wall_ms, new.peak_mb]
+    });
+    [[wall, peak], if old_wall < new_wall { [old_wall, old_peak] } else { [new_wall, new_peak] }]
+}
+
+pub fn report() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("perf.data");
+    let style = USUAL.style;
+    let mut usual = [0.0; 2];
+    for (name, shape) in [
+        ("2 million samples", USUAL),
+        ("20 million", Shape { samples: 20_000_000, ..USUAL }),
+        ("25,000", Shape { samples: 25_000, ..USUAL }),
+        ("2 million, zstd", Shape { style: Style { compressed: Some(81), ..style }, ..USUAL }),
+        ("2 million, piped", Shape { style: Style { pipe: true, ..style }, ..USUAL }),
+        ("2 million, 16 callers each", Shape { callers: 16, ..USUAL }),
+        ("2 million, 10,000 processes", Shape { processes: 10_000, ..USUAL }),
+    ] {
+        in_child(|| write(&path, shape));
+        let (feed, file) = if shape.style.pipe {
+            (format!("cat {} |", path.display()), "-".into())
+        } else {
+            (String::new(), path.display().to_string())
+        };
+        let ours = format!("{feed} memsrc report {file}");
+        in_child(|| {
+            assert_eq!(
+                Report::parse(&sh(&format!("{ours} --format json")))["samples"],
+                shape.samples
+            );
+        });
+        let rounds = if shape.samples > USUAL.samples || shape.callers > 0 { 3 } else { 7 };
+        let [ours, theirs] =
+            race(rounds, &ours, &format!("{feed} PERF mem report -i {file} --stdio -s mem,pid"));
+        let first = usual[0] == 0.0;
+        compare(
+            &format!("`report`, {name}, ms"),
+            ours[0],
+            ("perf", theirs[0]),
+            first.then_some(0.2),
+        );
+        compare("its peak RSS, MB", ours[1], ("perf", theirs[1]), first.then_some(0.25));
+        if first {
+            usual = ours;
+        } else if shape.samples > USUAL.samples {
+            state("its time over that of 2 million", ours[0] / usual[0], Some(11.0));
+            state("its RSS over that of 2 million", ours[1] / usual[1], Some(1.1));
+        }
+    }
+}
