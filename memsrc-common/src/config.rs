@@ -33,16 +33,18 @@ pub struct Config {
     pub loader: Loader,
     /// Where the running kernel keeps things.
     pub layout: Layout,
-    /// The size of a memory block as a power of two, or 0 on a machine with one node.
+    /// The size of a memory block as a power of two, or 0 where a page's node tells nothing.
     pub block_shift: u32,
     /// What rows are keyed by.
     pub keys: Keys,
     /// Which samples count.
     pub scope: Scope,
+    /// What is kept of where samples were taken.
+    pub spots: Spots,
     /// Whether to count runs, which tell at a fixed period how many samples were skipped.
     pub count_runs: Switch,
     /// Rounds the size up to the alignment.
-    pub padding: [u8; 2],
+    pub padding: [u8; 7],
 }
 
 /// The loader as its own PID namespace knows it.
@@ -69,6 +71,8 @@ pub struct Layout {
     pub sample_data_src: u32,
     pub sample_weight: u32,
     pub sample_phys_addr: u32,
+    pub sample_addr: u32,
+    pub sample_data_page_size: u32,
     pub task_pid: u32,
     pub task_tgid: u32,
     pub task_comm: u32,
@@ -108,6 +112,18 @@ pub struct Keys {
     pub cpu: Switch,
     /// The CPU's node.
     pub node: Switch,
+}
+
+/// The tables of [`crate::spots`]. Sizes are powers of two, and 0 leaves a table out.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spots {
+    /// The size of the spot table.
+    pub spot_bits: u8,
+    /// The size of the stack table.
+    pub stack_bits: u8,
+    /// Whether samples have the size of their page.
+    pub page_size: Switch,
 }
 
 /// Conditions that a sample must meet.

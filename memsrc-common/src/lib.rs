@@ -10,6 +10,7 @@ pub mod config;
 pub mod data_src;
 pub mod latency;
 pub mod sample;
+pub mod spots;
 pub mod tables;
 mod vocabulary;
 

@@ -5,14 +5,21 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sample::{Class, Counters};
+use crate::{
+    Level,
+    sample::{Class, Counters},
+};
 
 /// How often each table exists.
 pub const GENERATIONS: usize = 2;
-/// Rows in one generation: a power of two.
-pub const ROWS: usize = 1 << 15;
-/// Cells in one generation: a power of two.
-pub const CELLS: usize = 1 << 17;
+/// The bits of a row's slot.
+pub const ROW_BITS: u8 = 15;
+/// The bits of a cell's slot.
+pub const CELL_BITS: u8 = 17;
+/// Rows in one generation.
+pub const ROWS: usize = 1 << ROW_BITS;
+/// Cells in one generation.
+pub const CELLS: usize = 1 << CELL_BITS;
 /// Every class has a spare cell for the samples that found no room, so none is ever dropped.
 pub const SPARE_CELLS: usize = Class::COUNT;
 
@@ -128,6 +135,29 @@ pub const fn pid_bit(pid: u32) -> (u32, u64) {
 pub type Node = u64;
 /// For a block that is on no one node.
 pub const NO_NODE: Node = Node::MAX;
+/// Set in a node that has no CPUs, as CXL memory has none.
+pub const EXPANDER: Node = 1 << 32;
+
+/// Where a page fault found its page.
+#[inline(always)]
+pub fn level_of_fault(page: Node, cpu: impl FnOnce() -> Node) -> Level {
+    match page {
+        NO_NODE => Level::Unknown,
+        _ if page == cpu() => Level::Dram,
+        _ => Level::RemoteDram,
+    }
+}
+
+/// Intel's driver reports CXL memory as DRAM, local or remote.
+#[inline(always)]
+pub fn level_with_cxl(reported: Level, page: impl FnOnce() -> Node) -> Level {
+    let is_expander = |node| node != NO_NODE && node & EXPANDER != 0;
+    if matches!(reported, Level::Dram | Level::RemoteDram) && is_expander(page()) {
+        Level::Cxl
+    } else {
+        reported
+    }
+}
 
 /// How many cgroups a scope can have, each with its descendants.
 pub const SCOPE_CGROUPS: u32 = 32;

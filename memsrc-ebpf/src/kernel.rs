@@ -14,9 +14,11 @@ use aya_ebpf::{
 use bytemuck::Zeroable;
 use memsrc_common::{config::KFUNC_PLACEHOLDER, data_src::DataSrc, tables::RawName};
 
+const SAMPLE_ADDR: u64 = 1 << 3;
 const SAMPLE_WEIGHT: u64 = 1 << 14;
 const SAMPLE_DATA_SRC: u64 = 1 << 15;
 const SAMPLE_PHYS_ADDR: u64 = 1 << 19;
+const SAMPLE_DATA_PAGE_SIZE: u64 = 1 << 22;
 
 /// A kernel structure. If the verifier knows its type, a read is a load; if not, a helper call.
 #[derive(Clone, Copy)]
@@ -84,8 +86,12 @@ impl Event {
     /// Whether the sampled instruction is the kernel's, whose addresses have the top bit set.
     #[inline(always)]
     pub fn in_kernel(self) -> bool {
-        let registers = self.kernel_context().follow(config!(layout.context_regs));
-        registers.read::<i64>(config!(layout.regs_ip)) < 0
+        self.ip().cast_signed() < 0
+    }
+
+    #[inline(always)]
+    pub fn ip(self) -> u64 {
+        self.kernel_context().follow(config!(layout.context_regs)).read(config!(layout.regs_ip))
     }
 
     #[inline(always)]
@@ -94,7 +100,7 @@ impl Event {
         let valid = if config!(layout.has_sample_flags).on() {
             data.read(config!(layout.sample_flags))
         } else {
-            SAMPLE_WEIGHT | SAMPLE_DATA_SRC
+            SAMPLE_ADDR | SAMPLE_WEIGHT | SAMPLE_DATA_SRC
         };
         Fields { data, valid }
     }
@@ -122,6 +128,17 @@ impl Fields {
     #[expect(clippy::cast_possible_truncation, reason = "no PMU has a wider latency")]
     pub fn latency(self) -> u32 {
         self.read(SAMPLE_WEIGHT, config!(layout.sample_weight)) as u32
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.read(SAMPLE_ADDR, config!(layout.sample_addr))
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "no page has 4 TiB")]
+    pub fn page_kib(self) -> u32 {
+        (self.read(SAMPLE_DATA_PAGE_SIZE, config!(layout.sample_data_page_size)) >> 10) as u32
     }
 
     #[inline(always)]

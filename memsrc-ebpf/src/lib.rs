@@ -22,6 +22,7 @@ mod kernel;
 mod key;
 mod opaque;
 mod scope;
+mod spots;
 mod tables;
 
 use aya_ebpf::{
@@ -30,13 +31,13 @@ use aya_ebpf::{
     maps::{Array, PerCpuArray},
     programs::PerfEventContext,
 };
-use kernel::Event;
+use kernel::{Event, Fields};
 use memsrc_common::{
     Level, Op,
     config::Config,
     data_src::Producer,
     sample::Sample,
-    tables::{CpuCounts, NO_NODE, Node},
+    tables::{CpuCounts, NO_NODE, Node, level_of_fault, level_with_cxl},
 };
 
 use tables::Generation;
@@ -56,44 +57,44 @@ static CPU_COUNTS: PerCpuArray<CpuCounts> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static BLOCK_NODES: Array<Node> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// For IBS, which tags any operation.
-#[perf_event]
-fn memsrc_ibs(context: PerfEventContext) -> u32 {
-    count_access(&context, None, Producer::Ibs)
+/// Each entry point exists with spots and without, so that a plain run pays nothing for them,
+/// not even a register.
+macro_rules! entry_points {
+    ($($(#[$doc:meta])* $plain:ident, $with_spots:ident = $count:ident($($argument:expr),*);)+) => {$(
+        $(#[$doc])*
+        #[perf_event]
+        fn $plain(context: PerfEventContext) -> u32 {
+            $count::<false>(&context, $($argument),*)
+        }
+
+        #[perf_event]
+        fn $with_spots(context: PerfEventContext) -> u32 {
+            $count::<true>(&context, $($argument),*)
+        }
+    )+};
 }
 
-/// For an event that mixes loads and stores.
-#[perf_event]
-fn memsrc_mixed(context: PerfEventContext) -> u32 {
-    count_access(&context, None, Producer::Other)
-}
-
-#[perf_event]
-fn memsrc_loads(context: PerfEventContext) -> u32 {
-    count_access(&context, Some(Op::Load), Producer::Other)
-}
-
-/// The event decides the operation: the stores of Intel's E-cores call themselves loads.
-#[perf_event]
-fn memsrc_stores(context: PerfEventContext) -> u32 {
-    count_access(&context, Some(Op::Store), Producer::Other)
-}
-
-#[perf_event]
-fn memsrc_minor(context: PerfEventContext) -> u32 {
-    count_fault(&context, page_level)
-}
-
-#[perf_event]
-fn memsrc_major(context: PerfEventContext) -> u32 {
-    count_fault(&context, |_| Level::Io)
+entry_points! {
+    /// For IBS, which tags any operation.
+    memsrc_ibs, memsrc_ibs_at = count_access(None, Producer::Ibs);
+    /// For an event that mixes loads and stores.
+    memsrc_mixed, memsrc_mixed_at = count_access(None, Producer::Other);
+    memsrc_loads, memsrc_loads_at = count_access(Some(Op::Load), Producer::Other);
+    /// The event decides the operation: the stores of Intel's E-cores call themselves loads.
+    memsrc_stores, memsrc_stores_at = count_access(Some(Op::Store), Producer::Other);
+    memsrc_minor, memsrc_minor_at = count_fault(page_level);
+    memsrc_major, memsrc_major_at = count_fault(|_| Level::Io);
 }
 
 /// What a program returns to keep its sample out of the ring buffer.
 const CONSUMED: u32 = 0;
 
 #[inline(always)]
-fn count_access(context: &PerfEventContext, op: Option<Op>, producer: Producer) -> u32 {
+fn count_access<const SPOTS: bool>(
+    context: &PerfEventContext,
+    op: Option<Op>,
+    producer: Producer,
+) -> u32 {
     let Some(event) = admit(context) else { return CONSUMED };
     let fields = event.fields();
     let word = fields.data_src();
@@ -101,15 +102,21 @@ fn count_access(context: &PerfEventContext, op: Option<Op>, producer: Producer) 
         on_this_cpu(|counts| counts.not_memory += 1);
         return CONSUMED;
     };
-    let sample = Sample::decode(op, word, producer, event.period(), fields.latency());
-    Generation::filling().add(context, &sample);
+    let mut sample = Sample::decode(op, word, producer, event.period(), fields.latency());
+    if producer == Producer::Other && config!(block_shift) != 0 {
+        sample.level = level_with_cxl(sample.level, || page_node(fields));
+    }
+    Generation::filling().add::<SPOTS>(context, &sample);
     CONSUMED
 }
 
 #[inline(always)]
-fn count_fault(context: &PerfEventContext, level: impl FnOnce(Event) -> Level) -> u32 {
+fn count_fault<const SPOTS: bool>(
+    context: &PerfEventContext,
+    level: impl FnOnce(Event) -> Level,
+) -> u32 {
     if let Some(event) = admit(context) {
-        Generation::filling().add(context, &Sample::fault(level(event), event.period()));
+        Generation::filling().add::<SPOTS>(context, &Sample::fault(level(event), event.period()));
     }
     CONSUMED
 }
@@ -134,20 +141,17 @@ fn on_this_cpu(update: impl FnOnce(&mut CpuCounts)) {
 /// Whether the page that a minor fault mapped is on this CPU's node.
 #[inline(always)]
 fn page_level(event: Event) -> Level {
-    let block_shift = config!(block_shift);
-    if block_shift == 0 {
+    if config!(block_shift) == 0 {
         return Level::Dram;
     }
-    let node = event
-        .fields()
-        .physical_address()
-        .and_then(|address| u32::try_from(address >> block_shift).ok())
-        .and_then(|block| BLOCK_NODES.get(block));
-    match node {
-        None | Some(&NO_NODE) => Level::Unknown,
-        Some(&node) if node == key::this_node().into() => Level::Dram,
-        Some(_) => Level::RemoteDram,
-    }
+    level_of_fault(page_node(event.fields()), || key::this_node().into())
+}
+
+#[inline(always)]
+fn page_node(fields: Fields) -> Node {
+    let block = fields.physical_address().map(|address| address >> config!(block_shift));
+    let node = block.and_then(|block| BLOCK_NODES.get(u32::try_from(block).ok()?));
+    node.copied().unwrap_or(NO_NODE)
 }
 
 /// Never reached: the verifier refuses a program that could get here.

@@ -9,7 +9,9 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array, programs::Per
 use aya_log_ebpf::debug;
 use memsrc_common::{
     sample::{Counters, Sample},
-    tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS, Tag},
+    tables::{
+        CELL_BITS, CELLS, Cell, Claim, GENERATIONS, ROW_BITS, ROWS, Row, RowKey, SPARE_CELLS, Tag,
+    },
 };
 
 use crate::{atomic, kernel::Task, key::HashedKey, opaque::opaque};
@@ -69,21 +71,21 @@ unsafe fn add_counters(sums: *mut Counters, amounts: &Counters) {
     }
 }
 
-/// The slots to try for `hash` in a table of `SLOTS`.
+/// The slots to try for `hash` in a table whose slot numbers have that many `bits`.
 #[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "a slot is below `SLOTS`")]
-fn probes<const SLOTS: usize>(hash: u64) -> impl Iterator<Item = usize> {
+#[expect(clippy::cast_possible_truncation, reason = "the tables are far smaller")]
+pub fn probes(hash: u64, bits: u8) -> impl Iterator<Item = usize> {
     // Multiplying alone would leave a lattice, in which sequences that meet once meet again.
     let hashes = (0..PROBES).scan(hash, |next, _| {
         let hash = *next;
         *next = (hash ^ hash >> 32).wrapping_mul(MIX);
         Some(hash)
     });
-    hashes.map(|hash| (hash >> (u64::BITS - SLOTS.ilog2())) as usize)
+    hashes.map(move |hash| (hash >> (u64::BITS - u32::from(bits))) as usize)
 }
 
 #[inline(always)]
-fn try_claim(claims: &Array<Claim>, index: u32) -> bool {
+pub fn try_claim(claims: &Array<Claim>, index: u32) -> bool {
     // SAFETY: a map value.
     claims.get_ptr_mut(index).is_some_and(|claim| unsafe { atomic::try_claim(claim) })
 }
@@ -102,7 +104,7 @@ impl Generation {
     /// Counts `sample` for the current task.
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the index was a `usize`")]
-    pub fn add(self, context: &PerfEventContext, sample: &Sample) {
+    pub fn add<const SPOTS: bool>(self, context: &PerfEventContext, sample: &Sample) {
         let opaque = opaque();
         let class = opaque(sample.class().index() as u64) as usize;
         let amounts = sample.amounts().map(opaque);
@@ -112,19 +114,24 @@ impl Generation {
         } else {
             self.row::<{ RowKey::COMMON_WORDS }>(&HashedKey::common(task))
         };
-        let cell = row
-            .and_then(|row| self.cell(Tag::new(row, class)))
-            .or_else(|| self.spare_cell(context, class));
-        if let Some(cell) = cell {
+        let tag = row.map(|row| Tag::new(row, class));
+        let spot = tag.filter(|_| SPOTS).and_then(|tag| self.spot(context, tag, task.pid()));
+        let counters = spot.or_else(|| {
+            let cell =
+                tag.and_then(|tag| self.cell(tag)).or_else(|| self.spare_cell(context, class))?;
             // SAFETY: a map value.
-            unsafe { add_counters(&raw mut (*cell).counters, &amounts.counters()) };
+            Some(unsafe { &raw mut (*cell).counters })
+        });
+        if let Some(counters) = counters {
+            // SAFETY: a map value.
+            unsafe { add_counters(counters, &amounts.counters()) };
         }
     }
 
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the tables are far smaller")]
-    const fn index<const SLOTS: usize>(self, slot: usize) -> u32 {
-        (self.0 * SLOTS + slot) as u32
+    pub const fn index(self, slot: usize, bits: u8) -> u32 {
+        ((self.0 << bits) + slot) as u32
     }
 
     /// The slot of `key`, of which `WORDS` are in use. It is inserted if need be.
@@ -133,8 +140,8 @@ impl Generation {
     #[inline(always)]
     fn row<const WORDS: usize>(self, HashedKey { key, hash }: &HashedKey) -> Option<usize> {
         let (words, hash) = (key.words(), hash | 1);
-        for slot in probes::<ROWS>(hash) {
-            let index = self.index::<ROWS>(slot);
+        for slot in probes(hash, ROW_BITS) {
+            let index = self.index(slot, ROW_BITS);
             let row = ROW_TABLE.get_ptr_mut(index)?;
             // SAFETY: a map value, which only the CPU that claimed it writes.
             unsafe {
@@ -154,8 +161,8 @@ impl Generation {
 
     #[inline(always)]
     fn cell(self, tag: Tag) -> Option<*mut Cell> {
-        for slot in probes::<CELLS>(tag.0.wrapping_mul(MIX)) {
-            let index = self.index::<CELLS>(slot);
+        for slot in probes(tag.0.wrapping_mul(MIX), CELL_BITS) {
+            let index = self.index(slot, CELL_BITS);
             let cell = CELL_TABLE.get_ptr_mut(index)?;
             // SAFETY: a map value, whose tag only the CPU that claimed it writes.
             unsafe {
@@ -175,7 +182,7 @@ impl Generation {
     /// The cell that is kept for `class`, so that a full table costs the owner and nothing else.
     #[inline(always)]
     fn spare_cell(self, context: &PerfEventContext, class: usize) -> Option<*mut Cell> {
-        let index = self.index::<SPARE_CELLS>(class);
+        let index = u32::try_from(self.0 * SPARE_CELLS + class).ok()?;
         let cell = SPARE_TABLE.get_ptr_mut(index)?;
         // SAFETY: a map value. CPUs that race here write the same tag.
         unsafe { (&raw mut (*cell).tag).write_volatile(Tag::new(Tag::NO_ROW, class)) };

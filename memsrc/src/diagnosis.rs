@@ -97,6 +97,10 @@ pub fn ibs_without_data_src() -> Error {
         .remedy("Boot Linux 6.1 or later.")
 }
 
+pub fn ring_too_large(error: Error) -> Error {
+    error.remedy("Raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb.")
+}
+
 pub fn foreign_pid_namespace() -> Error {
     Kind::Unsupported
         .because("memsrc is in a PID namespace of its own, and samples carry the host's PIDs")

@@ -11,6 +11,7 @@ mod diff;
 mod error;
 mod exporter;
 mod host;
+mod lines;
 mod live;
 mod names;
 mod pmu;
@@ -19,6 +20,8 @@ mod recording;
 mod sampler;
 mod saved;
 mod selection;
+mod sites;
+mod symbols;
 mod tasks;
 mod views;
 

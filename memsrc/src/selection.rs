@@ -11,6 +11,7 @@ use crate::{
     views::number::count_of,
 };
 
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub scope: Scope,
     pub operations: Operations,
@@ -76,7 +77,7 @@ impl Selection {
     }
 
     /// Whether an owner is in scope. Names are looked for among `all`.
-    pub fn admits(
+    fn admits(
         &self,
         all: &mut dyn Iterator<Item = &Owner>,
     ) -> Result<impl Fn(&Owner) -> bool + use<'_>> {
@@ -88,16 +89,29 @@ impl Selection {
         let cgroups: Vec<_> = cgroups.iter().map(Rc::as_ref).collect();
         let targets = scope.cgroups.iter().map(|selector| Target::among(selector, &cgroups));
         let targets = targets.collect::<Result<Vec<_>>>()?;
-        Ok(move |owner: &Owner| {
-            (scope.pids.is_empty()
-                || owner.process.is_some_and(|process| scope.pids.contains(&process.pid)))
-                && scope
-                    .cpus
-                    .as_ref()
-                    .is_none_or(|cpus| owner.cpu.is_some_and(|cpu| cpus.contains(cpu)))
-                && (targets.is_empty()
-                    || targets.iter().any(|target| target.covers(&owner.as_cgroup())))
-        })
+        Ok(move |owner: &Owner| self.admits_among(owner, &targets))
+    }
+
+    /// The same before all owners are known, when a name cannot yet be found ambiguous.
+    pub fn may_admit(&self, owner: &Owner) -> bool {
+        let targets = self
+            .scope
+            .cgroups
+            .iter()
+            .filter_map(|selector| Target::among(selector, &[&owner.as_cgroup()]).ok());
+        self.admits_among(owner, &targets.collect::<Vec<_>>())
+    }
+
+    fn admits_among(&self, owner: &Owner, targets: &[Target]) -> bool {
+        let scope = &self.scope;
+        (scope.pids.is_empty()
+            || owner.process.is_some_and(|process| scope.pids.contains(&process.pid)))
+            && scope
+                .cpus
+                .as_ref()
+                .is_none_or(|cpus| owner.cpu.is_some_and(|cpu| cpus.contains(cpu)))
+            && (scope.cgroups.is_empty()
+                || targets.iter().any(|target| target.covers(&owner.as_cgroup())))
     }
 
     fn keep_operations(&self, run: &mut Run, profile: &mut Profile) -> Result<()> {

@@ -9,6 +9,7 @@ fn help() {
     let pages = [
         &["-h"][..],
         &["top", "-h"],
+        &["lines", "-h"],
         &["report", "-h"],
         &["diff", "-h"],
         &["serve", "-h"],

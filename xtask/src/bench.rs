@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each benchmark, with the guest that it needs.
-const BENCHMARKS: [(&str, Option<Hardware>); 11] = [
+const BENCHMARKS: [(&str, Option<Hardware>); 13] = [
     ("instructions", Some(Hardware::Counting)),
     ("cpu", None),
     ("program", None),
@@ -19,6 +19,8 @@ const BENCHMARKS: [(&str, Option<Hardware>); 11] = [
     ("cgroups", None),
     ("screen", None),
     ("report", None),
+    ("sites", None),
+    ("lines", Some(Hardware::Counting)),
     ("serve", None),
     ("slowdown", None),
     ("soak", None),

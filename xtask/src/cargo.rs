@@ -11,10 +11,15 @@ pub fn memsrc(sh: &Shell) -> Result<PathBuf> {
     executable(sh, "build --release --package memsrc --bin memsrc")
 }
 
-/// Builds `memsrc` and `workload`, and returns the folder that holds them.
+/// Builds `memsrc`, `workload` and `subject`, and returns the folder that holds them.
 pub fn programs(sh: &Shell) -> Result<PathBuf> {
     executable(sh, "build --release --package testbed --bin workload")?;
-    Ok(memsrc(sh)?.parent().context("no folder")?.into())
+    let folder = memsrc(sh)?.parent().context("no folder")?.to_owned();
+    let frames = ["-fno-omit-frame-pointer", "-fno-optimize-sibling-calls", "-fno-shrink-wrap"];
+    cmd!(sh, "gcc -O1 -g {frames...} -pthread -o {folder}/subject xtask/testbed/subject.c")
+        .quiet()
+        .run()?;
+    Ok(folder)
 }
 
 /// Builds one of the test suites that plain `cargo test` leaves out, and returns its path.

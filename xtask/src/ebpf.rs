@@ -10,9 +10,11 @@ use xshell::{Cmd, Shell, cmd};
 const RUST: &str = "1.95.0";
 const BPF_LINKER: &str = "0.10.4";
 const COMMITTED: &str = "memsrc/src/sampler/memsrc.bpf.o";
-const FLAGS: [&str; 3] = [
+const FLAGS: [&str; 4] = [
     // The newest instruction set that Linux 5.10 has.
     "-Ctarget-cpu=v3",
+    // Closures too: a call costs as much as a fifth of the program.
+    "-Cllvm-args=-inline-threshold=100000",
     // aya insists on an architecture, though nothing here reads `pt_regs` through it.
     r#"--cfg=bpf_target_arch="x86_64""#,
     // Panic locations would put this machine's paths into the object.

@@ -53,7 +53,8 @@ pub fn vm(sh: &Shell, kernels: &[String], job: impl Fn(&str) -> String) -> Resul
 pub fn job(kernel: &str, filters: &[String]) -> String {
     // Linux 5.10 has no usable IBS, and only there can the refusal be tested.
     let skipped = if kernel == "5.10" { "ibs::" } else { "linux_5_10::" };
-    let large = if kernel == NEWEST { "" } else { "--skip runtimes:: --skip fleet::" };
+    let large =
+        if kernel == NEWEST { "" } else { "--skip runtimes:: --skip fleet:: --skip a_million" };
     format!("testbed --test-threads=1 --color=never --skip {skipped} {large} {}", filters.join(" "))
 }
 

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     diff::Diff,
     error::{Kind, Result},
+    host::Host,
     profile::Key,
     views::diff::{self as view, Format},
 };
@@ -43,7 +44,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a percentage such as 5 or 2.5")
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
     if args.before == *"-" && args.after == *"-" {
         return Err(Kind::Usage
             .because("standard input can be only one of the files")
@@ -52,7 +53,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let output = args.output.open()?.sparing(&args.before)?.sparing(&args.after)?;
     let inputs = [Input::open(&args.before)?, Input::open(&args.after)?];
     let by = args.by.or(&common_keys(&inputs));
-    let [before, after] = inputs.map(|input| input.read(&by, &args.select));
+    let [before, after] = inputs.map(|input| {
+        input.read(host, &by, args.select.wanted()).map(|(run, profile, _)| (run, profile))
+    });
     let diff = Diff::new(before?, after?, &by, args.min_effect / 100.0)?;
 
     args.output.warn(&output, &view::caveats(&diff));
@@ -61,10 +64,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if !args.fail_on_regression {
         return Ok(ExitCode::SUCCESS);
     }
-    if !diff.total.is_compared() {
+    if !diff.total.changes.iter().any(|change| change.metric.is_cost()) {
         return Err(Kind::Failed
-            .because("there are too few samples to rule out a regression")
-            .remedy("Sample for longer, or at a higher rate."));
+            .because("too few samples were taken, or too many lost, to rule out a regression")
+            .remedy("Sample for longer, or give `perf record` a larger -m."));
     }
     if diff.regressions() == 0 {
         return Ok(ExitCode::SUCCESS);

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{self, Read},
     os::fd::AsFd,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -16,10 +16,12 @@ use super::{
 };
 use crate::{
     error::{Context, Kind, Result},
+    host::Host,
     profile::{ByOwner, Key, Mode, Operations, Profile, Run, Source},
     recording::{self, Recorded, Recording, Request},
     saved::{self, Saved},
     selection::Selection,
+    sites::Sites,
 };
 
 /// A read that is over sooner shows no progress.
@@ -36,6 +38,28 @@ pub struct InputArgs {
     /// The source that the file must have; faults counts a recording's page faults
     #[arg(long, ignore_case = true, value_parser = Choice::<Source>::new())]
     source: Option<Source>,
+    /// Where a copy of the recorded machine's binaries is
+    #[arg(long, value_name = "FOLDER")]
+    symfs: Option<PathBuf>,
+}
+
+impl InputArgs {
+    pub fn wanted(&self) -> Wanted {
+        Wanted {
+            selection: Selection { scope: self.filter.scope(), operations: self.operations },
+            source: self.source,
+            symfs: self.symfs.clone(),
+            line_size: None,
+        }
+    }
+}
+
+/// What is to be read of a file.
+pub struct Wanted {
+    pub selection: Selection,
+    pub source: Option<Source>,
+    pub symfs: Option<PathBuf>,
+    pub line_size: Option<u8>,
 }
 
 pub enum Input {
@@ -100,18 +124,27 @@ impl Input {
         !matches!(self, Self::Saved(saved) if !saved.offers(key))
     }
 
-    /// The samples that `args` select, with owners that have at least the keys `by`.
-    pub fn read(self, by: &[Key], args: &InputArgs) -> Result<(Run, Profile)> {
-        let selection = Selection { scope: args.filter.scope(), operations: args.operations };
-        let (keys, mode) = ([by, &selection.keys()].concat(), selection.scope.mode);
-        let Recorded { mut run, mut profile, not_memory } = match self {
-            Self::Recording(recording) => {
-                let request = Request { keys, mode, faults: args.source == Some(Source::Faults) };
-                read_with_progress(*recording, &request)?
-            }
-            Self::Saved(saved) => regroup(*saved, &keys, mode)?,
+    /// The samples that are wanted, with owners that have at least the keys `by`.
+    pub fn read(
+        self,
+        host: &Host,
+        by: &[Key],
+        wanted: Wanted,
+    ) -> Result<(Run, Profile, Option<Sites>)> {
+        let Wanted { selection, source, symfs, line_size } = wanted;
+        if let Some(symfs) = symfs.as_ref().filter(|symfs| !symfs.is_dir()) {
+            return Err(Kind::Usage
+                .because(format!("--symfs {} is no folder", symfs.display()))
+                .remedy("Give the folder that stands for the other machine's /."));
+        }
+        let keys = [by, &selection.keys()].concat();
+        let request =
+            Request { keys, selection, line_size, symfs, faults: source == Some(Source::Faults) };
+        let Recorded { mut run, mut profile, not_memory, sites } = match self {
+            Self::Recording(recording) => read_with_progress(*recording, host, &request)?,
+            Self::Saved(saved) => regroup(*saved, &request)?,
         };
-        if let Some(wanted) = args.source.filter(|&wanted| wanted != run.sampling.source) {
+        if let Some(wanted) = source.filter(|&wanted| wanted != run.sampling.source) {
             return Err(Kind::Failed
                 .because(format!("the samples are from {}, not from {wanted}", run.sampling.source))
                 .remedy("Leave out --source."));
@@ -119,12 +152,12 @@ impl Input {
         if by.contains(&Key::Node) {
             profile.add_nodes(&run.machine);
         }
-        selection.apply(&mut run, &mut profile, &not_memory)?;
-        Ok((run, profile))
+        request.selection.apply(&mut run, &mut profile, &not_memory)?;
+        Ok((run, profile, sites))
     }
 }
 
-fn read_with_progress(recording: Recording, request: &Request) -> Result<Recorded> {
+fn read_with_progress(recording: Recording, host: &Host, request: &Request) -> Result<Recorded> {
     let template = if recording.bytes.is_some() {
         "Reading {bytes} of {total_bytes} {wide_bar} {eta}"
     } else {
@@ -136,7 +169,7 @@ fn read_with_progress(recording: Recording, request: &Request) -> Result<Recorde
     let bar = ProgressBar::with_draw_target(recording.bytes, ProgressDrawTarget::hidden());
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     let shown = std::sync::Once::new();
-    recording.read(request, &|bytes| {
+    recording.read(host, request, &|bytes| {
         if bar.elapsed() > QUIET_TIME {
             shown.call_once(|| bar.set_draw_target(ProgressDrawTarget::stderr()));
             bar.set_position(bytes);
@@ -144,8 +177,17 @@ fn read_with_progress(recording: Recording, request: &Request) -> Result<Recorde
     })
 }
 
-fn regroup(saved: Saved, keys: &[Key], mode: Mode) -> Result<Recorded> {
-    let name = saved.run.file.as_deref().unwrap_or_default();
+fn regroup(saved: Saved, request: &Request) -> Result<Recorded> {
+    let (name, keys, mode) = (
+        saved.run.file.as_deref().unwrap_or_default(),
+        &request.keys,
+        request.selection.scope.mode,
+    );
+    if request.line_size.is_some() || keys.contains(&Key::Stack) && !saved.offers(Key::Stack) {
+        return Err(Kind::Usage
+            .because(format!("{name} is a saved report, which has no addresses"))
+            .remedy("Give a perf.data file, or sample live."));
+    }
     if let Some(key) = keys.iter().find(|&&key| !saved.offers(key)) {
         let offered =
             <Key as clap::ValueEnum>::value_variants().iter().filter(|&&key| saved.offers(key));
@@ -165,11 +207,15 @@ fn regroup(saved: Saved, keys: &[Key], mode: Mode) -> Result<Recorded> {
             .because(format!("{name} does not tell the kernel's accesses from those of user space"))
             .remedy("Give -U or -K to `memsrc top`."));
     }
-    let Saved { mut run, profile, by } = saved;
+    let Saved { mut run, mut profile, by } = saved;
+    if keys.contains(&Key::Stack) {
+        run.notes.push("A saved report has no callers.".into());
+        profile.use_code_as_stacks();
+    }
     if keys.contains(&Key::Comm) && !Key::names_threads(&by) {
         run.notes.push(
             "The report has no names of threads, so these are those of their processes.".into(),
         );
     }
-    Ok(Recorded { run, profile, not_memory: ByOwner::default() })
+    Ok(Recorded { run, profile, not_memory: ByOwner::default(), sites: None })
 }

@@ -5,9 +5,11 @@ mod decode;
 mod diff;
 mod doctor;
 mod input;
+mod lines;
 mod options;
 mod output;
 mod report;
+mod run;
 mod screen;
 mod serve;
 mod signals;
@@ -40,6 +42,8 @@ Examples:
   sudo memsrc top                 Who waits for memory, live
   sudo memsrc top -d 10           One report, over ten seconds
   sudo memsrc top -- make -j8     The same for one command and its descendants
+  sudo memsrc top --by symbol     Which functions; also line, mapping and object
+  sudo memsrc lines -p 812        Contended cache lines, with their fields and code
   sudo memsrc doctor              What this machine can sample
   memsrc report perf.data         The same views from what `perf mem record` wrote
   memsrc diff old.json new.json   What changed between two runs of `top -o`
@@ -51,6 +55,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 this machine cannot do it, 4 not
 enum Command {
     /// Sample memory accesses and show who makes them
     Top(Box<top::Args>),
+    /// Find the cache lines that cores take from each other, and tell false sharing from true
+    Lines(Box<lines::Args>),
     /// Show a perf.data file or a saved report
     Report(Box<report::Args>),
     /// Say what changed between two such files, and whether it is more than noise
@@ -96,8 +102,9 @@ fn run(command: Command) -> Result<ExitCode> {
     runtime.block_on(async {
         match command {
             Command::Top(args) => top::run(&host, *args).await,
-            Command::Report(args) => report::run(&args),
-            Command::Diff(args) => diff::run(&args),
+            Command::Report(args) => report::run(&host, &args),
+            Command::Diff(args) => diff::run(&host, &args),
+            Command::Lines(args) => lines::run(&host, *args).await,
             Command::Serve(args) => serve::run(&host, *args).await,
             Command::Doctor(args) => doctor::run(&host, &args),
             Command::Decode(args) => decode::run(&args),

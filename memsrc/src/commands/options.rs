@@ -61,7 +61,7 @@ pub struct SamplingArgs {
     /// Take one sample every N events instead
     #[arg(short = 'c', long, value_name = "N", value_parser = number(1, LONGEST_PERIOD))]
     period: Option<u64>,
-    /// Intel: only loads slower than this [default: 3, which is all]
+    /// Intel: only loads slower than this [default: 3, which is all; 30 for lines]
     #[arg(long, value_name = "CYCLES", value_parser = number(Sampling::MIN_LDLAT, u16::MAX))]
     ldlat: Option<u16>,
     /// Which operations to sample
@@ -101,6 +101,7 @@ impl SamplingArgs {
             scope: scope.filter.scope(),
             host_root: scope.host_root.clone(),
             keys: keys.into(),
+            ..<_>::default()
         }
     }
 }

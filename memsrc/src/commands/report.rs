@@ -6,7 +6,7 @@ use super::{
     input::{Input, InputArgs},
     view::ViewArgs,
 };
-use crate::{error::Result, profile::Key};
+use crate::{error::Result, host::Host, profile::Key};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,12 +22,12 @@ pub struct Args {
     view: ViewArgs,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
     let path = args.input.as_ref().unwrap_or(&args.file);
-    let output = args.view.output.open()?.sparing(path)?;
+    let output = args.view.open()?.sparing(path)?;
     let input = Input::open(path)?;
-    let by = args.view.by.or(input.keys().unwrap_or(&[Key::Pid]));
-    let (run, profile) = input.read(&by, &args.select)?;
+    let by = args.view.keys(input.keys().unwrap_or(&[Key::Pid]));
+    let (run, profile, _) = input.read(host, &by, args.select.wanted())?;
     args.view.sort.check(&run.sampling)?;
     args.view.show(run, &profile, &by, output).map(|()| ExitCode::SUCCESS)
 }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use clap::ValueEnum;
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyEventKind},
@@ -28,6 +29,7 @@ use crate::{
 };
 
 const REFRESH: Duration = Duration::from_secs(1);
+const CACHE_LINES: usize = 50;
 /// Those that people send, and that would end the process with the terminal still taken over.
 const ENDING_SIGNALS: [i32; 8] = {
     use libc::{SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -50,12 +52,15 @@ pub async fn run(
     let mut ends = Signals::of(&ENDING_SIGNALS.map(SignalKind::from_raw))?;
     let mut stops = Signals::of(&[SignalKind::from_raw(libc::SIGTSTP)])?;
     let asked = std::mem::take(&mut options.keys);
-    options.keys = available_keys(host, &asked);
+    let available = available_keys(host, &asked);
+    // The tables are sized for the sites that are asked for now, and have some room for others.
+    options.keys =
+        available.iter().copied().filter(|key| !key.needs_sites() || asked.contains(key)).collect();
+    options.on_demand = true;
     let mut sampler = Sampler::start(host, &options)?;
     sort.check(sampler.sampling())?;
     let by = if asked.is_empty() { vec![first_key(&options, sampler.cgroups())] } else { asked };
-    let settings =
-        Settings { available: options.keys, by, sort, limit, theme: Theme::from_environment() };
+    let settings = Settings { available, by, sort, limit, theme: Theme::from_environment() };
     let mut screen =
         Screen::new(settings, sampler.run()?, sampler.cgroups().map(Cgroups::throttling));
 
@@ -71,6 +76,10 @@ pub async fn run(
             Some(Outcome::Suspend) => terminal = terminal.suspend()?,
             _ => {}
         }
+        if outcome.is_some() {
+            let interest = screen.interest();
+            sampler.focus(interest, screen.sink())?;
+        }
         // Keys that are held down or pasted get one frame between them.
         if outcome.is_some() && events.is_empty() {
             terminal.0.draw(|frame| screen.draw(frame)).cannot("draw the screen")?;
@@ -85,6 +94,8 @@ pub async fn run(
             }),
             _ = refresh.tick() => {
                 sampler.drain(screen.sink())?;
+                let lines = sampler.sites().map(|sites| sites.worst_lines(screen.opened_pid(), Some(CACHE_LINES)));
+                screen.set_lines(lines.unwrap_or_default());
                 let cpu_before = std::mem::replace(&mut cpu_so_far, own_cpu());
                 screen.advance(sampler.run()?, cpu_so_far.saturating_sub(cpu_before));
                 Some(Outcome::Continue)
@@ -99,12 +110,12 @@ pub async fn run(
 fn available_keys(host: &Host, asked: &[Key]) -> Vec<Key> {
     let (pids, cgroups) = (host.in_host_pid_namespace(), Cgroups::are_mounted(host));
     let allowed = |key: &Key| {
-        (pids || !key.needs_pids())
+        (pids || !key.needs_pids() && !key.needs_sites())
             && (cgroups || !key.needs_cgroups())
             && !matches!(key, Key::Cpu | Key::Node)
     };
-    let all =
-        [Key::Pod, Key::Container, Key::Cgroup, Key::Pid, Key::Tid, Key::Comm, Key::Cpu, Key::Node];
+    let outside_in = [Key::Pod, Key::Container, Key::Cgroup];
+    let all = Key::distinct(&[&outside_in, Key::value_variants()].concat());
     all.into_iter().filter(|key| allowed(key) || asked.contains(key)).collect()
 }
 

@@ -1,6 +1,9 @@
 //! The options that say how a report is shown, and the showing.
 
-use std::path::PathBuf;
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
 use clap::ValueEnum;
 
@@ -9,7 +12,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    error::Result,
+    error::{Kind, Result},
     profile::{Key, Profile, Report, Run, Sort},
     views::{Format, summary},
 };
@@ -45,7 +48,7 @@ impl KeyArgs {
 /// `F` has a `table` and a `json`.
 #[derive(clap::Args)]
 pub struct OutputArgs<F: ValueEnum + Send + Sync + 'static> {
-    /// Show this many rows; 0 shows all [default: 20 in a table, else all]
+    /// Show this many rows; 0 shows all [default: the first few in a table, else all]
     #[arg(short = 'n', long, value_name = "ROWS", value_parser = number(0, usize::MAX))]
     pub limit: Option<usize>,
     /// How to write it [default: table; with -o, json, or what the file's extension names; .txt is a table]
@@ -65,7 +68,8 @@ impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
         let named = |name: &str| F::from_str(name, true).ok();
         let of_file = || {
             let extension = self.output.as_ref()?.extension().unwrap_or_default().to_string_lossy();
-            named(&extension.to_lowercase().replace("txt", "table")).or_else(|| named("json"))
+            named(&extension.to_lowercase().replace("txt", "table").replace("gz", "pprof"))
+                .or_else(|| named("json"))
         };
         self.format.clone().or_else(of_file).unwrap_or_default()
     }
@@ -75,7 +79,11 @@ impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
     }
 
     pub fn limit(&self) -> Option<usize> {
-        self.limit.or(self.is_table().then_some(TABLE_ROWS)).filter(|&rows| rows > 0)
+        self.limit_or(TABLE_ROWS)
+    }
+
+    pub fn limit_or(&self, in_a_table: usize) -> Option<usize> {
+        self.limit.or(self.is_table().then_some(in_a_table)).filter(|&rows| rows > 0)
     }
 
     pub fn open(&self) -> Result<Output> {
@@ -93,6 +101,25 @@ impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
 }
 
 impl ViewArgs {
+    /// Those of `--by` or else `default`, and the stack for a format that shows one.
+    pub fn keys(&self, default: &[Key]) -> Vec<Key> {
+        let stack = self.output.format().has_stacks().then_some(Key::Stack);
+        self.by.or(default).into_iter().chain(stack).collect()
+    }
+
+    pub fn open(&self) -> Result<Output> {
+        let output = self.output.open()?;
+        if self.output.format() == Format::Pprof
+            && matches!(output, Output::Stdout)
+            && io::stdout().is_terminal()
+        {
+            return Err(Kind::Usage
+                .because("pprof's format is not for a terminal")
+                .remedy("Give -o FILE.pprof."));
+        }
+        Ok(output)
+    }
+
     pub fn show(&self, run: Run, profile: &Profile, by: &[Key], output: Output) -> Result<()> {
         let report = Report::new(run, profile, by, self.sort, self.output.limit());
         self.output.warn(&output, &summary::caveats(&report));

@@ -30,16 +30,14 @@ impl Metric {
         let seen = |metric: &Self| {
             totals.iter().any(|total| total.accesses_at(op, |level| metric.covers(level)) > 0)
         };
-        let waits = totals.iter().any(|total| total.wait() > 0);
+        let waits = totals.iter().all(|total| total.wait() > 0);
+        // A command does the same work each time; anything else is sampled for some time.
+        let timed =
+            both(&|run| run.seconds().is_some()) && !both(&|run| run.scope.command.is_some());
+        let counted = op == Op::Fault && both(&|run| run.lost.overrun == 0);
         let headline = [
-            // A command does the same work each time; anything else is sampled for some time.
-            (Self::Faults, op == Op::Fault && both(&|run| run.scope.command.is_some())),
-            (
-                Self::FaultRate,
-                op == Op::Fault
-                    && !both(&|run| run.scope.command.is_some())
-                    && both(&|run| run.seconds().is_some()),
-            ),
+            (Self::Faults, counted && !timed),
+            (Self::FaultRate, counted && timed),
             (Self::WaitPerLoad, waits),
             (Self::Latency, waits),
             (Self::L1Misses, op != Op::Fault && !waits),
@@ -102,9 +100,11 @@ impl Metric {
             })
         };
         let (levels, whole) = (levels.clone().map(|(.., counts)| counts), weights(&|_| true));
-        if levels.clone().map(|counts| counts.samples).sum::<u64>() < FEWEST_SAMPLES
-            || whole.sum == 0.0
-        {
+        let samples = levels.clone().map(|counts| counts.samples).sum::<u64>();
+        // A low count is as telling as a high one.
+        let fewest =
+            if matches!(self, Self::Faults | Self::FaultRate) { 1 } else { FEWEST_SAMPLES };
+        if samples < fewest || whole.sum == 0.0 {
             return None;
         }
         match self {

@@ -9,11 +9,15 @@ use std::{cmp::Reverse, rc::Rc};
 
 use estimate::Estimate;
 pub use estimate::{FALSE_ALARMS, FEWEST_SAMPLES};
+use memsrc_common::Op;
 pub use metric::Metric;
 
 use crate::{
     error::{Kind, Result},
-    profile::{ByOwner, Container, Key, Owner, Pod, Process, Profile, Run, Tally},
+    profile::{
+        ByOwner, Container, Frame, Key, Owner, Pod, Process, Profile, Region, Run, Site, Symbol,
+        Tally, file_name,
+    },
     views::summary,
 };
 
@@ -45,7 +49,10 @@ pub struct Change {
 pub struct Row {
     /// `None` for all samples together.
     pub owner: Option<Owner>,
+    /// Of the operation that is compared.
     pub samples: [u64; 2],
+    /// Whether a side that lacks the row has samples without an owner.
+    may_be_in_other: bool,
     pub changes: Vec<Change>,
 }
 
@@ -57,6 +64,7 @@ impl Row {
     pub fn verdict(&self) -> Verdict {
         self.changes.iter().map(|change| change.verdict).max().unwrap_or(
             match self.samples.into() {
+                _ if self.may_be_in_other => Verdict::TooFewSamples,
                 (FEWEST_SAMPLES.., 0) => Verdict::OnlyBefore,
                 (0, FEWEST_SAMPLES..) => Verdict::OnlyAfter,
                 _ => Verdict::TooFewSamples,
@@ -70,6 +78,7 @@ pub struct Diff {
     pub by: Vec<Key>,
     /// By how much of itself a cost must change to count as better or worse.
     pub min_effect: f64,
+    pub ignores_stores: bool,
     pub total: Row,
     /// The most telling first.
     pub rows: Vec<Row>,
@@ -104,10 +113,14 @@ impl Diff {
             metrics.iter().filter_map(both).collect()
         };
         let tests = pairs.values().chain([&totals]).map(|pair| estimates(pair).len()).sum();
-        let z = estimate::standard_errors(tests);
+        let (z, op) = (estimate::standard_errors(tests), runs[0].sampling.main_op());
         let row = |owner, pair: &[Tally; 2]| Row {
             owner,
-            samples: pair.each_ref().map(Tally::samples),
+            samples: pair.each_ref().map(|tally| tally.counts(|done, _| done == op).samples),
+            may_be_in_other: pair
+                .iter()
+                .zip(&profiles)
+                .any(|(tally, profile)| tally.is_empty() && !profile.other.is_empty()),
             changes: estimates(pair)
                 .into_iter()
                 .map(|estimates| Change::new(estimates, z, min_effect))
@@ -119,7 +132,9 @@ impl Diff {
             (Reverse((row.verdict(), row.samples[0].max(row.samples[1]))), row.owner.clone())
         });
         let total = row(None, &totals);
-        Ok(Self { runs, by: by.into(), min_effect, total, rows })
+        let ignores_stores =
+            op == Op::Load && totals.iter().any(|total| total.accesses(Op::Store) > 0);
+        Ok(Self { runs, by: by.into(), min_effect, ignores_stores, total, rows })
     }
 
     /// The total, then the rows.
@@ -166,6 +181,24 @@ fn name(owner: &Owner, by: &[Key]) -> Owner {
     Owner {
         process: owner.process.map(|process| Process { pid: 0, started: 0, ..process }),
         tid: None,
+        site: owner.site.map(|site| {
+            // A rebuilt program is often in another folder.
+            let symbol = |symbol: Symbol| Symbol {
+                binary: symbol.binary.map(|path| file_name(&path).into()),
+                ..symbol
+            };
+            let site = Rc::unwrap_or_clone(site);
+            Rc::new(Site {
+                symbol: site.symbol.map(symbol),
+                line: site.line.map(|line| Frame {
+                    function: symbol(line.function),
+                    source: line.source.map(|(file, line)| (file_name(&file).into(), line)),
+                }),
+                region: site.region.map(|region| Region { extent: None, ..region }),
+                object: site.object.map(symbol),
+                stack: None,
+            })
+        }),
         container: container.map(Rc::new),
         pod: pod.map(Rc::new),
         ..owner
@@ -179,7 +212,7 @@ fn check_comparable([before, after]: &[Run; 2]) -> Result<()> {
             "each source sees other accesses and names their levels in its own way",
             "Take both with the same --source.",
         )
-    } else if first.threshold() != second.threshold() {
+    } else if first.threshold() != second.threshold() && first.main_op() != Op::Store {
         (
             "a threshold leaves out the fast loads, which changes every share and mean",
             "Take both with the same --ldlat: perf's default is 30, and memsrc's is 3.",

@@ -7,6 +7,7 @@ pub mod fake;
 mod numa;
 mod privileges;
 mod processor;
+mod root;
 
 use std::{
     fs,
@@ -16,9 +17,10 @@ use std::{
 };
 
 pub use cpu_list::CpuList;
-pub use numa::MemoryBlocks;
+pub use numa::{MemoryBlocks, expanders_are_cxl};
 pub use privileges::Capability;
 pub use processor::{Signature, Vendor};
+pub use root::{Root, open_regular};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
@@ -79,6 +81,11 @@ impl Host {
     /// The process that the thread `tid` belongs to, if it exists.
     pub fn process_of(&self, tid: u32) -> Option<u32> {
         self.field(format!("proc/{tid}/status"), "Tgid")?.parse().ok()
+    }
+
+    /// The PID that a process has in its own namespace.
+    pub fn innermost_pid(&self, pid: u32) -> Option<u32> {
+        self.field(format!("proc/{pid}/status"), "NStgid")?.split_whitespace().last()?.parse().ok()
     }
 
     /// The value of `name` in a file of `name: value` lines.

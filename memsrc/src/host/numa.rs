@@ -2,16 +2,54 @@
 
 use std::{fs, path::PathBuf};
 
-use memsrc_common::tables::{NO_NODE, Node};
+use memsrc_common::tables::{EXPANDER, NO_NODE, Node};
 
 use super::{CpuList, Host, entries};
 
+/// 512 TiB in the smallest blocks that x86 has.
+const MOST_BLOCKS: u32 = 1 << 22;
+
 /// Physical memory in blocks of equal size, each with its node.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemoryBlocks {
     /// The size of a block as a power of two.
     pub shift: u32,
     pub nodes: Vec<Node>,
+}
+
+impl MemoryBlocks {
+    /// From each block's number and node. A block that straddles two nodes is listed under both.
+    pub fn new(size: u64, blocks: impl IntoIterator<Item = (u32, Node)>) -> Self {
+        if !size.is_power_of_two() {
+            return Self { shift: u64::BITS - 1, nodes: vec![NO_NODE] };
+        }
+        let mut owners = vec![None];
+        for (block, node) in blocks.into_iter().filter(|&(block, _)| block < MOST_BLOCKS) {
+            let block = block as usize;
+            owners.resize(owners.len().max(block + 1), None);
+            owners[block] = Some(owners[block].map_or(node, |_| NO_NODE));
+        }
+        Self {
+            shift: size.ilog2(),
+            nodes: owners.into_iter().map(|owner| owner.unwrap_or(NO_NODE)).collect(),
+        }
+    }
+
+    pub fn has_expander(&self) -> bool {
+        self.nodes.iter().any(|&node| node != NO_NODE && node & EXPANDER != 0)
+    }
+
+    pub fn node_of(&self, physical_address: u64) -> Node {
+        let block =
+            usize::try_from(physical_address >> self.shift).ok().filter(|_| physical_address != 0);
+        block.and_then(|block| self.nodes.get(block)).copied().unwrap_or(NO_NODE)
+    }
+}
+
+/// Whether a node without CPUs is CXL memory on the processor of this name. Xeon Max has its HBM
+/// on such nodes.
+pub fn expanders_are_cxl(processor: Option<&str>) -> bool {
+    !processor.is_some_and(|name| name.contains("CPU Max"))
 }
 
 impl Host {
@@ -30,22 +68,17 @@ impl Host {
     pub fn memory_blocks(&self) -> MemoryBlocks {
         let size = fs::read_to_string(self.path("sys/devices/system/memory/block_size_bytes"))
             .ok()
-            .and_then(|text| u64::from_str_radix(text.trim(), 16).ok())
-            .filter(|size| size.is_power_of_two());
-        let Some(size) = size else {
-            return MemoryBlocks { shift: u64::BITS - 1, nodes: vec![NO_NODE] };
-        };
-        let mut owners = vec![None];
-        for (node, folder) in self.nodes() {
-            for block in entries(&folder).iter().filter_map(|(name, _)| numbered(name, "memory")) {
-                let block = block as usize;
-                owners.resize(owners.len().max(block + 1), None);
-                // A block that straddles two nodes is listed under both.
-                owners[block] = Some(owners[block].map_or(node.into(), |_| NO_NODE));
-            }
-        }
-        let nodes = owners.into_iter().map(|owner| owner.unwrap_or(NO_NODE)).collect();
-        MemoryBlocks { shift: size.ilog2(), nodes }
+            .and_then(|text| u64::from_str_radix(text.trim(), 16).ok());
+        let blocks = self.nodes().flat_map(|(node, folder)| {
+            let entries = entries(&folder);
+            // The links to its CPUs stay while they are offline.
+            let has_cpus = entries.iter().any(|(name, _)| numbered(name, "cpu").is_some());
+            let node = Node::from(node) | if has_cpus { 0 } else { EXPANDER };
+            entries
+                .into_iter()
+                .filter_map(move |(name, _)| Some((numbered(&name, "memory")?, node)))
+        });
+        MemoryBlocks::new(size.unwrap_or(0), blocks)
     }
 }
 
@@ -60,7 +93,8 @@ mod tests {
 
     #[test]
     fn holes_and_straddling_blocks_have_no_node() {
-        let blocks = ["node0/memory0", "node0/memory1", "node2/memory1", "node2/memory3"];
+        let blocks =
+            ["node0/cpu0", "node0/memory0", "node0/memory1", "node2/memory1", "node2/memory3"];
         let host = blocks
             .iter()
             .fold(FakeHost::amd(), |host, block| {
@@ -72,7 +106,7 @@ mod tests {
         assert_eq!(host.node_count(), 2);
         assert_eq!(
             host.memory_blocks(),
-            MemoryBlocks { shift: 27, nodes: vec![0, NO_NODE, NO_NODE, 2] }
+            MemoryBlocks { shift: 27, nodes: vec![0, NO_NODE, NO_NODE, 2 | EXPANDER] }
         );
     }
 }

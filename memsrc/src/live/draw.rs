@@ -13,9 +13,10 @@ use super::{Mode, Screen, Span, header, help, histograms, rows};
 use crate::{
     profile::{Key, Owner, Report, Sort},
     views::{
+        self,
         columns::Column,
         number,
-        text::{harmless, shorten},
+        text::{harmless, shorten, wrap},
     },
 };
 
@@ -55,6 +56,10 @@ impl Screen {
         lines.extend([Line::default(), self.breadcrumbs(report, width)]);
         // Less the columns' titles and the footer.
         let room = height.saturating_sub(lines.len() + 2).max(1);
+        if self.page.of_lines {
+            lines.extend(self.cache_lines(width, room + 1).map(Line::from));
+            return lines;
+        }
         let wants_histograms =
             report.run.sampling.main_op() == Op::Load && (!self.trail.is_empty() || height >= TALL);
         let selected = report.rows.get(self.page.cursor).filter(|_| wants_histograms);
@@ -102,6 +107,23 @@ impl Screen {
         lines
     }
 
+    fn cache_lines(&mut self, width: usize, height: usize) -> impl Iterator<Item = String> + use<> {
+        let sampling = &self.timeline.run.sampling;
+        let text = if sampling.reports_contention() {
+            let contended = self.lines.0.iter().map(|line| line.uses.contended()).sum();
+            views::lines::list(&self.lines.0, self.lines.1, contended, sampling.reported, width)
+        } else {
+            let (why, remedy) = sampling.why_no_contention();
+            wrap(&format!("Contended lines cannot be found: {why}. {remedy}"), width, 0)
+                .lines()
+                .map(Into::into)
+                .collect()
+        };
+        (self.page_size, self.page.scroll) =
+            (height, self.page.scroll.min(text.len().saturating_sub(height)));
+        text.into_iter().skip(self.page.scroll).take(height)
+    }
+
     fn nothing_to_show(&self) -> &'static str {
         match (self.shown().intervals, self.page.filter.is_empty(), self.span) {
             (0, ..) => " Sampling…",
@@ -139,6 +161,10 @@ impl Screen {
             [Key::Pod] => "pod",
             [Key::Cpu] => "CPU",
             [Key::Node] => "node",
+            [Key::Symbol] => "function",
+            [Key::Line] => "line",
+            [Key::Mapping] => "mapping",
+            [Key::Object] => "object",
             _ => "row",
         };
         // Neither "(no pod)" nor "(other)" is one.
@@ -148,7 +174,14 @@ impl Screen {
             _ => true,
         };
         let named = report.rows.iter().filter(|row| row.owner.as_ref().is_some_and(is_one)).count();
-        let count = number::count_of((named + report.cut) as u64, noun);
+        let mut count = number::count_of((named + report.cut) as u64, noun);
+        if self.page.of_lines {
+            count = number::count_of(
+                (self.lines.0.len() + self.lines.1) as u64,
+                "contended cache line",
+            );
+            state[0] = "since this page was opened".dim();
+        }
         let opened =
             self.trail.iter().filter_map(|page| Some(label(page.chosen.as_ref()?, &page.by)));
         let path = opened.chain([count]).collect::<Vec<_>>().join(" › ");
@@ -156,6 +189,7 @@ impl Screen {
     }
 
     fn footer(&self, width: usize) -> Line<'static> {
+        let in_process = self.opened_pid().is_some();
         let hints = match self.mode {
             Mode::Filtering => {
                 return vec![
@@ -172,6 +206,7 @@ impl Screen {
                 Some(("?", "help")),
                 self.next_key().map(|_| ("↵", "open")),
                 (!self.trail.is_empty()).then_some(("Esc", "back")),
+                in_process.then_some(("f m c", "inside")),
                 Some(("g", "group")),
                 Some(("s", "sort")),
                 Some(("/", "filter")),

@@ -38,10 +38,15 @@ impl Grouping {
         }
         let Question { by, within, .. } = &self.question;
         for (owner, _) in timeline.records().skip(self.row_of.len()) {
-            let inside = within
-                .iter()
-                .enumerate()
-                .all(|(depth, (keys, row))| row_within(owner, keys, &within[..depth]) == *row);
+            // Samples from before the page was opened have no site.
+            let located = |key: &Key| {
+                !key.needs_sites() || owner.site.as_ref().is_some_and(|site| site.has(*key))
+            };
+            let inside = by.iter().all(located)
+                && within
+                    .iter()
+                    .enumerate()
+                    .all(|(depth, (keys, row))| row_within(owner, keys, &within[..depth]) == *row);
             self.row_of
                 .push(inside.then(|| self.rows.insert_full(row_within(owner, by, within)).0));
             let names =

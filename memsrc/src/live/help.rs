@@ -13,9 +13,11 @@ use crate::{
 
 const LABEL_WIDTH: usize = 8;
 
-const KEYS: [[(&str, &str); 2]; 5] = [
+const KEYS: [[(&str, &str); 2]; 7] = [
     [("↑ ↓", "Move; also PgUp, PgDn, Home"), ("g G", "Group by the next key")],
     [("Enter", "Pod › container › process › thread"), ("s S", "Sort by the next figure")],
+    [("f", "A process's functions, then lines"), ("m", "Its mappings")],
+    [("c", "Its contended cache lines"), ("", "")],
     [("Esc", "Back"), ("/", "Filter by name")],
     [("w", "Whole run or last second"), ("p", "Pause; sampling goes on")],
     [("?", "This page"), ("q", "Quit")],

@@ -3,6 +3,7 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{Mode, Page, Screen, Span};
+use crate::profile::Key;
 
 const LONGEST_FILTER: usize = 100;
 
@@ -46,6 +47,15 @@ impl Screen {
     fn browse(&mut self, code: KeyCode) {
         let page = self.page_size.cast_signed();
         match code {
+            KeyCode::Char('g' | 'G' | 's' | 'S' | '/' | 'w') | KeyCode::Tab | KeyCode::BackTab
+                if self.page.of_lines => {}
+            KeyCode::Char('f') => self.look_into(Page { by: vec![Key::Symbol], ..Page::default() }),
+            KeyCode::Char('m') => {
+                self.look_into(Page { by: vec![Key::Mapping], ..Page::default() });
+            }
+            KeyCode::Char('c') => {
+                self.look_into(Page { by: vec![Key::Pid], of_lines: true, ..Page::default() });
+            }
             KeyCode::Down | KeyCode::Char('j') => self.move_cursor(1),
             KeyCode::Up | KeyCode::Char('k') => self.move_cursor(-1),
             KeyCode::PageDown => self.move_cursor(page),
@@ -75,10 +85,14 @@ impl Screen {
     }
 
     fn back_to_top(&mut self) {
-        (self.page.chosen, self.page.cursor, self.report) = (None, 0, None);
+        (self.page.chosen, self.page.cursor, self.page.scroll, self.report) = (None, 0, 0, None);
     }
 
     fn move_cursor(&mut self, rows: isize) {
+        if self.page.of_lines {
+            self.page.scroll = self.page.scroll.saturating_add_signed(rows);
+            return;
+        }
         let report = self.take_report();
         self.page.cursor =
             self.page.cursor.saturating_add_signed(rows).min(report.rows.len().saturating_sub(1));
@@ -93,6 +107,20 @@ impl Screen {
                 .push(std::mem::replace(&mut self.page, Page { by: vec![key], ..Page::default() }));
             self.report = None;
         }
+    }
+
+    /// Opens `page` for the process that is open, or else for the one under the cursor.
+    fn look_into(&mut self, page: Page) {
+        let is_process =
+            |page: &Page| page.chosen.as_ref().is_some_and(|owner| owner.process.is_some());
+        self.move_cursor(0);
+        if let Some(depth) = self.trail.iter().rposition(is_process) {
+            self.trail.truncate(depth + 1);
+            self.page = page;
+        } else if is_process(&self.page) {
+            self.trail.push(std::mem::replace(&mut self.page, page));
+        }
+        self.report = None;
     }
 
     fn go_back(&mut self) {

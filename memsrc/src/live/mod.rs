@@ -24,12 +24,15 @@ use timeline::{Span, Timeline};
 
 use crate::{
     names::Throttling,
-    profile::{Key, Owner, Report, Row, Run, Sink, Sort, Tally},
+    profile::{CacheLine, Interest, Key, Owner, Report, Row, Run, Sink, Sort, Tally},
     views::columns::Column,
 };
 
 /// From the outside in: what Enter leads through.
-const DRILL_ORDER: [Key; 4] = [Key::Pod, Key::Container, Key::Pid, Key::Tid];
+const DRILL_ORDER: [Key; 6] =
+    [Key::Pod, Key::Container, Key::Pid, Key::Tid, Key::Symbol, Key::Line];
+
+const LINE_SIZE: u8 = 64;
 
 pub struct Settings {
     /// The keys that the samples have.
@@ -44,6 +47,8 @@ pub struct Settings {
 #[derive(Clone, Default)]
 struct Page {
     by: Vec<Key>,
+    /// It shows cache lines and no rows.
+    of_lines: bool,
     filter: String,
     /// The row that the cursor follows as ranks change. Without one it stays at `cursor`.
     chosen: Option<Owner>,
@@ -75,6 +80,10 @@ pub struct Screen {
     grouping: Grouping,
     /// The page's rows, until something changes them.
     report: Option<Report>,
+    /// For a page of cache lines: the worst, and how many more there are.
+    lines: (Vec<CacheLine>, usize),
+    /// Whether the first page goes by code or data, so that all processes are looked into.
+    all_sites: bool,
     /// How many rows the last frame had room for.
     page_size: usize,
 }
@@ -90,6 +99,8 @@ impl Screen {
     pub fn new(settings: Settings, run: Run, throttling: Option<Throttling>) -> Self {
         let Settings { available, by, sort, limit, theme } = settings;
         Self {
+            all_sites: by.iter().any(|key| key.needs_sites()),
+            lines: <_>::default(),
             available,
             sort,
             limit,
@@ -122,6 +133,34 @@ impl Screen {
             }
         }
         self.timeline.advance(run, own_cpu);
+    }
+
+    /// The sites and lines that the page needs. They cost something, and are kept only meanwhile.
+    pub fn interest(&self) -> Interest {
+        if self.page.of_lines {
+            // Other processes may share this one's lines.
+            let line_size = self.timeline.run.sampling.reports_contention().then_some(LINE_SIZE);
+            return Interest { line_size, ..Interest::default() };
+        }
+        let shown = || self.trail.iter().chain([&self.page]).flat_map(|page| &page.by);
+        let needed =
+            |key: &Key| shown().any(|shown| shown == key || shown.needs_data() && key.needs_data());
+        let keys = [Key::Symbol, Key::Line, Key::Mapping, Key::Object]
+            .into_iter()
+            .filter(needed)
+            .collect();
+        Interest { pid: self.opened_pid().filter(|_| !self.all_sites), keys, line_size: None }
+    }
+
+    /// The process that the page is inside of.
+    pub fn opened_pid(&self) -> Option<u32> {
+        self.trail.iter().find_map(|page| Some(page.chosen.as_ref()?.process?.pid))
+    }
+
+    pub fn set_lines(&mut self, lines: (Vec<CacheLine>, usize)) {
+        if self.frozen.is_none() {
+            self.lines = lines;
+        }
     }
 
     fn shown(&self) -> &Timeline {
@@ -234,9 +273,15 @@ impl Screen {
             Key::Container | Key::Cgroup | Key::Comm | Key::Cpu | Key::Node => 2,
             Key::Pid => 3,
             Key::Tid => 4,
+            Key::Symbol => 5,
+            Key::Line | Key::Mapping | Key::Object | Key::Stack => 6,
         };
         let depth = self.page.by.iter().map(depth).max().unwrap_or(0);
-        DRILL_ORDER[depth..].iter().copied().find(|key| self.available.contains(key))
+        DRILL_ORDER[depth..]
+            .iter()
+            .copied()
+            .find(|key| self.available.contains(key))
+            .filter(|_| !self.page.of_lines)
     }
 
     /// The keys that still tell rows apart inside the rows that were opened.
@@ -248,7 +293,12 @@ impl Screen {
             .filter_map(|key| DRILL_ORDER.iter().position(|step| step == key))
             .max();
         let settled = opened.map_or(&[][..], |depth| &DRILL_ORDER[..=depth]);
-        self.available.iter().copied().filter(|key| !settled.contains(key)).collect()
+        let has_sites = self.all_sites || self.opened_pid().is_some();
+        self.available
+            .iter()
+            .copied()
+            .filter(|key| !settled.contains(key) && (has_sites || !key.needs_sites()))
+            .collect()
     }
 
     /// The orders that these samples allow.

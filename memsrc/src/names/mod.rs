@@ -3,7 +3,6 @@
 
 mod layout;
 mod mounts;
-mod root;
 mod runtimes;
 mod select;
 mod state;
@@ -29,7 +28,7 @@ pub use throttling::Throttling;
 
 use crate::{
     error::{Context, Result},
-    host::Host,
+    host::{Host, Root},
     profile::Cgroup,
 };
 
@@ -64,7 +63,7 @@ pub struct Cgroups {
 impl Cgroups {
     pub fn read(host: &Host, host_root: &Path) -> Result<Self> {
         let mounts = Mounts::find(host)?;
-        let root = root::Root::open(host_root)
+        let root = Root::open(host_root)
             .cannot(format_args!("open --host-root {}", host_root.display()))?;
         let mut cgroups = Self {
             sees_all: mounts.unified.folder.metadata().is_ok_and(|root| root.ino() == ROOT_ID),

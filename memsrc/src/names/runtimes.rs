@@ -5,10 +5,12 @@ use std::{collections::HashMap, fs, path::Path, rc::Rc};
 use super::{
     layout::{self, Role},
     mounts::Mount,
-    root::Root,
     state::{Record, State},
 };
-use crate::profile::{Container, Names, Pod};
+use crate::{
+    host::Root,
+    profile::{Container, Names, Pod},
+};
 
 /// Whose files hold the name.
 #[derive(Clone, PartialEq, Eq, Hash)]

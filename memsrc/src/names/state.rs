@@ -4,7 +4,7 @@ use std::{cell::OnceCell, collections::HashMap};
 
 use serde::Deserialize;
 
-use super::root::Root;
+use crate::host::Root;
 
 const CONTAINERD_TASKS: [&str; 3] = [
     "run/containerd/io.containerd.runtime.v2.task",

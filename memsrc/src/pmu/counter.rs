@@ -7,7 +7,7 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
 };
 
-use perf_event_open_sys::{bindings::PERF_FLAG_FD_CLOEXEC, ioctls, perf_event_open};
+use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
 use super::Event;
 
@@ -28,11 +28,38 @@ pub struct Reading {
 impl Counter {
     /// Opens `event`, disabled, for every task on `cpu`.
     pub fn open(event: &Event, cpu: u32, leader: Option<&Self>) -> io::Result<Self> {
-        let mut attr = event.attributes();
+        Self::with(event.attributes(), cpu, leader)
+    }
+
+    /// An event that counts nothing, and records each fork, exec, mmap and exit on `cpu` with its
+    /// time.
+    pub fn of_tasks(cpu: u32) -> io::Result<Self> {
+        let mut attr = sys::perf_event_attr {
+            size: sys::PERF_ATTR_SIZE_VER8,
+            type_: sys::PERF_TYPE_SOFTWARE,
+            config: sys::PERF_COUNT_SW_DUMMY.into(),
+            sample_type: sys::PERF_SAMPLE_TIME.into(),
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attr.set_disabled(1);
+        attr.set_task(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_mmap_data(1);
+        attr.set_sample_id_all(1);
+        attr.set_use_clockid(1);
+        Self::with(attr, cpu, None)
+    }
+
+    fn with(mut attr: sys::perf_event_attr, cpu: u32, leader: Option<&Self>) -> io::Result<Self> {
         let (cpu, leader) = (cpu.cast_signed(), leader.map_or(-1, Self::raw));
         // SAFETY: `attr` is initialised and at least as large as it says.
-        let fd =
-            unsafe { perf_event_open(&raw mut attr, -1, cpu, leader, PERF_FLAG_FD_CLOEXEC.into()) };
+        let fd = unsafe {
+            perf_event_open(&raw mut attr, -1, cpu, leader, sys::PERF_FLAG_FD_CLOEXEC.into())
+        };
         succeeded(fd)?;
         // SAFETY: the descriptor is new and has no other owner.
         Ok(Self(unsafe { File::from_raw_fd(fd) }))

@@ -4,11 +4,13 @@
 mod counter;
 mod plan;
 mod planners;
+mod records;
 mod ring;
 mod sysfs;
 
 pub use counter::{Counter, Reading};
 pub use plan::{Event, Group, Plan, Program, Request};
 pub use planners::STORES_WITHOUT_LATENCY;
+pub use records::Records;
 pub use ring::Ring;
 pub use sysfs::Pmu;

@@ -14,6 +14,7 @@ pub struct Request {
     pub rate: Option<Rate>,
     pub default_frequency: u64,
     pub ldlat: Option<u16>,
+    pub default_ldlat: u16,
     pub operations: Operations,
     pub mode: Mode,
 }

@@ -1,19 +1,23 @@
 //! The model that every view shows: who made which accesses, and how they were sampled.
 
 mod cgroup;
+mod line;
 mod owner;
 mod report;
 mod run;
+mod site;
 mod tally;
 
 use std::rc::Rc;
 
 pub use cgroup::{Cgroup, Container, Names, Pod, short_id};
+pub use line::{CacheLine, Code, Contention, Offset, Uses, Variable, Verdict};
 pub use owner::{Key, Name, Owner, Process};
 pub use report::{Report, Row, Sort};
 pub use run::{
     Lost, Machine, Mode, Operations, Rate, Reported, Run, Sampling, Scope, Selector, Source,
 };
+pub use site::{Frame, Frames, Interest, Region, RegionKind, Site, Symbol, file_name};
 pub use tally::{Counts, Latency, Place, Tally, entry};
 
 /// In the order of insertion. Owners leave the kernel's tables in the same order each time, so
@@ -49,6 +53,24 @@ impl Profile {
         for (owner, tally) in std::mem::take(&mut self.owners) {
             let node = owner.node.or_else(|| machine.node_of(owner.cpu?));
             self.add(Owner { node, ..owner }, &tally);
+        }
+    }
+
+    /// Gives the owners that have code a stack of that one frame.
+    pub fn use_code_as_stacks(&mut self) {
+        for (owner, tally) in std::mem::take(&mut self.owners) {
+            let site = owner.site.as_deref().map(|site| {
+                let symbol = site.symbol.clone().map(|function| Frame { function, source: None });
+                Site {
+                    stack: Some([
+                        Rc::default(),
+                        Rc::new(site.line.clone().or(symbol).into_iter().collect()),
+                    ]),
+                    ..site.clone()
+                }
+                .into()
+            });
+            self.add(Owner { site, ..owner }, &tally);
         }
     }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, rc::Rc};
 
 use memsrc_common::tables::RawName;
 
-use super::{Cgroup, Container, Names, Pod};
+use super::{Cgroup, Container, Names, Pod, Site};
 
 /// What rows can be grouped by.
 #[derive(
@@ -28,6 +28,18 @@ pub enum Key {
     Cpu,
     /// NUMA node of that CPU
     Node,
+    /// Function
+    Symbol,
+    /// Line of source code
+    Line,
+    /// Heap, stack, file or shared memory that holds the data
+    Mapping,
+    /// Global variable
+    Object,
+    /// Call stack, which only some formats have
+    #[value(skip)]
+    #[serde(skip_deserializing)]
+    Stack,
 }
 
 impl std::fmt::Display for Key {
@@ -49,6 +61,18 @@ impl Key {
 
     pub fn needs_cgroups(self) -> bool {
         matches!(self, Self::Cgroup | Self::Container | Self::Pod)
+    }
+
+    pub fn needs_code(self) -> bool {
+        matches!(self, Self::Symbol | Self::Line | Self::Stack)
+    }
+
+    pub fn needs_data(self) -> bool {
+        matches!(self, Self::Mapping | Self::Object)
+    }
+
+    pub fn needs_sites(self) -> bool {
+        self.needs_code() || self.needs_data()
     }
 
     pub fn needs_pids(self) -> bool {
@@ -102,7 +126,7 @@ impl From<RawName> for Name {
 }
 
 /// One program in one process: an exec, a new name or a reused PID makes another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process {
     pub pid: u32,
     /// Nanoseconds since boot.
@@ -122,6 +146,7 @@ pub struct Owner {
     pub pod: Option<Rc<Pod>>,
     pub cpu: Option<u32>,
     pub node: Option<u32>,
+    pub site: Option<Rc<Site>>,
 }
 
 impl Owner {
@@ -167,6 +192,8 @@ impl Owner {
             thread_name: self.name().copied().filter(|_| Key::names_threads(keys)),
             cpu: self.cpu.filter(|_| keep(Key::Cpu)),
             node: self.node.filter(|_| keep(Key::Node)),
+            site: (self.site.as_ref().filter(|_| keys.iter().any(|key| key.needs_sites())))
+                .map(|site| site.under(keys).into()),
         }
     }
 }

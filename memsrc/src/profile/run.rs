@@ -137,6 +137,24 @@ impl Sampling {
         self.ldlat.filter(|&ldlat| ldlat > Self::MIN_LDLAT)
     }
 
+    pub fn reports_contention(&self) -> bool {
+        self.reported.hitm || self.reported.peer
+    }
+
+    /// For samples that report neither HITM nor peer snoops: the cause and the remedy.
+    pub fn why_no_contention(&self) -> (String, &'static str) {
+        match self.source {
+            Source::Ibs => (
+                "IBS on Zen 3 cannot report HITM, and this is one or may be".into(),
+                "`--by symbol,object` shows what waits for the levels l3 and remote_cache, which include those loads.",
+            ),
+            source => (
+                format!("{} do not report HITM", source.title()),
+                "That takes memory sampling; `memsrc doctor` says what this machine has.",
+            ),
+        }
+    }
+
     /// The period, if it is fixed.
     pub fn period(&self) -> Option<u64> {
         match self.rate? {

@@ -26,6 +26,13 @@ impl Latency {
         latency
     }
 
+    pub fn add(&mut self, bucket: Bucket, counters: &Counters) {
+        if bucket != Bucket::NONE {
+            self.sum += counters.latency;
+            *entry(&mut self.buckets, bucket) += counters.samples;
+        }
+    }
+
     pub fn buckets(&self) -> &[(Bucket, u64)] {
         &self.buckets
     }
@@ -89,10 +96,7 @@ impl Counts {
         self.wait += u128::from(class.wait(counters));
         self.tlb_miss += counters.tlb_miss;
         self.locked += counters.locked;
-        if class.bucket != Bucket::NONE {
-            self.latency.sum += counters.latency;
-            *entry(&mut self.latency.buckets, class.bucket) += counters.samples;
-        }
+        self.latency.add(class.bucket, counters);
         match class.sharing {
             Sharing::Hitm => {
                 self.hitm += counters.samples;
@@ -119,37 +123,58 @@ impl Counts {
 
 /// [`Counts`] for each operation and level that has samples, in order.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally(Vec<((Op, Level), Counts)>);
+pub struct Tally {
+    levels: Vec<((Op, Level), Counts)>,
+    /// Samples by the size of their page, where that was asked for and known.
+    #[expect(clippy::box_collection, reason = "few of the many tallies have any")]
+    pages: Option<Box<Vec<(u64, u64)>>>,
+}
 
 impl Tally {
     pub fn add(&mut self, class: Class, counters: &Counters) {
-        entry(&mut self.0, (class.op, class.level)).add(class, counters);
+        entry(&mut self.levels, (class.op, class.level)).add(class, counters);
     }
 
     pub fn add_counts(&mut self, op: Op, level: Level, counts: &Counts) {
-        entry(&mut self.0, (op, level)).merge(counts);
+        entry(&mut self.levels, (op, level)).merge(counts);
     }
 
     pub fn retain(&mut self, keep: impl Fn(Op) -> bool) {
-        self.0.retain(|((op, _), _)| keep(*op));
+        self.levels.retain(|((op, _), _)| keep(*op));
     }
 
     pub fn merge(&mut self, other: &Self) {
-        for (key, counts) in &other.0 {
-            entry(&mut self.0, *key).merge(counts);
+        for (key, counts) in &other.levels {
+            entry(&mut self.levels, *key).merge(counts);
+        }
+        for &(size, samples) in other.pages() {
+            self.add_pages(size, samples);
         }
     }
 
+    /// A `size` of 0 is unknown.
+    pub fn add_pages(&mut self, size: u64, samples: u64) {
+        if size > 0 && samples > 0 {
+            *entry(self.pages.get_or_insert_default(), size) += samples;
+        }
+    }
+
+    /// Each size with its samples, smallest first.
+    pub fn pages(&self) -> &[(u64, u64)] {
+        self.pages.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.levels.clear();
+        self.pages = None;
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.levels.is_empty()
     }
 
     pub fn levels(&self) -> impl Iterator<Item = (Op, Level, &Counts)> + Clone {
-        self.0.iter().map(|((op, level), counts)| (*op, *level, counts))
+        self.levels.iter().map(|((op, level), counts)| (*op, *level, counts))
     }
 
     /// One figure, added up over all operations and levels.

@@ -2,7 +2,9 @@
 
 use std::{hash::BuildHasher, rc::Rc};
 
+use indexmap::IndexSet;
 use memsrc_common::{
+    Level, Op,
     data_src::DataSrc,
     sample::{Counters, Sample},
     tables::Tag,
@@ -11,14 +13,18 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Request, order::Consumer, parser::Access, roles::Role};
 use crate::{
-    profile::{ByOwner, Key, Mode, Owner, Profile, Tally},
-    tasks::{Change, TaskId, Tasks},
+    lines::Touch,
+    profile::{ByOwner, Key, Owner, Profile, Site, Tally},
+    sites::Sites,
+    symbols::{Location, Whereabouts},
+    tasks::{Change, TaskId},
 };
 
 const CACHED_ROWS: usize = 1 << 14;
 const CACHED_WORDS: usize = 1 << 10;
 /// As many as fit a table of 32 MiB.
 const MOST_CELLS: usize = 450_000;
+const MOST_LOCATIONS: usize = 450_000;
 /// The PID of a task that was sampled after the kernel had let go of its PID.
 const GONE: u32 = u32::MAX;
 
@@ -26,6 +32,8 @@ const GONE: u32 = u32::MAX;
 struct Row {
     tally: Tally,
     not_memory: u64,
+    /// Whether its accesses count for cache lines.
+    in_scope: bool,
 }
 
 /// All that an access's owner depends on.
@@ -53,10 +61,15 @@ struct Parts {
     cgroup: bool,
 }
 
-pub struct Collector {
-    tasks: Tasks,
+pub struct Collector<'a> {
+    request: &'a Request,
+    sites: Sites,
     parts: Parts,
-    mode: Mode,
+    named: IndexSet<Rc<Site>, FxBuildHasher>,
+    /// Its index in those. Few sites have many locations.
+    site_of: FxHashMap<Location, usize>,
+    /// The row for a row without a site, and a site.
+    located: FxHashMap<(usize, usize), usize>,
     rows: ByOwner<Row>,
     cached_rows: Box<[CachedRow]>,
     /// A few dozen words make up a recording, and which comes next defeats branch prediction.
@@ -65,19 +78,22 @@ pub struct Collector {
     cells: FxHashMap<u64, Counters>,
 }
 
-impl Collector {
-    pub fn new(request: &Request) -> Self {
+impl<'a> Collector<'a> {
+    pub fn new(request: &'a Request, sites: Sites) -> Self {
         let keys = &request.keys;
         Self {
-            tasks: Tasks::default(),
+            request,
+            sites,
+            located: FxHashMap::default(),
+            named: IndexSet::default(),
+            site_of: FxHashMap::default(),
             parts: Parts {
-                process: keys.iter().any(|key| key.needs_pids()),
+                process: keys.iter().any(|key| key.needs_pids()) || request.line_size.is_some(),
                 tid: keys.contains(&Key::Tid),
                 thread_name: Key::names_threads(keys),
                 cpu: keys.contains(&Key::Cpu) || keys.contains(&Key::Node),
                 cgroup: keys.iter().any(|key| key.needs_cgroups()),
             },
-            mode: request.mode,
             rows: ByOwner::default(),
             cached_rows: vec![CachedRow::default(); CACHED_ROWS].into(),
             cached_words: vec![(Role::Mixed, 0, None); CACHED_WORDS].into(),
@@ -93,37 +109,104 @@ impl Collector {
             cpu: if self.parts.cpu { access.fields.cpu } else { 0 },
             cgroup: access.fields.cgroup,
         };
-        let (slot, version) = (slot::<CACHED_ROWS>(identity), self.tasks.version + 1);
+        let (slot, version) = (slot::<CACHED_ROWS>(identity), self.sites.tasks.version + 1);
         let cached = self.cached_rows[slot];
         if cached.version == version && cached.identity == identity {
             return cached.row;
         }
-        let entry = self.rows.entry(self.owner(identity));
-        let row = entry.index();
-        entry.or_default();
+        let row = self.row_of(self.owner(identity));
         self.cached_rows[slot] = CachedRow { identity, version, row };
         row
+    }
+
+    fn row_of(&mut self, owner: Owner) -> usize {
+        let entry = self.rows.entry(owner);
+        let row = entry.index();
+        entry.or_insert_with_key(|owner| Row {
+            in_scope: self.request.line_size.is_some() && self.request.selection.may_admit(owner),
+            ..Row::default()
+        });
+        row
+    }
+
+    /// Counts `sample` for its cache line, and returns the row for its site.
+    fn locate(&mut self, row: usize, access: &Access, sample: &Sample, frames: &[u64]) -> usize {
+        let Sites { tasks, locator, lines } = &mut self.sites;
+        let Access { fields, chain: [start, end], .. } = *access;
+        let chain = frames.get(start as usize..end as usize).unwrap_or_default();
+        let at = Whereabouts {
+            pid: fields.task.pid,
+            is_own: !access.in_guest,
+            ip: fields.ip,
+            address: fields.address,
+            chain,
+        };
+        let Some((owner, Row { in_scope, .. })) = self.rows.get_index(row) else { return row };
+        if let Some(lines) = lines
+            .as_mut()
+            .filter(|_| *in_scope && self.request.selection.operations.include(sample.op))
+        {
+            let (process, node) = (owner.process.unwrap_or_default(), access.node.map(Into::into));
+            lines.add(
+                tasks,
+                locator,
+                &Touch {
+                    at,
+                    process,
+                    tid: fields.task.tid,
+                    node,
+                    class: sample.class(),
+                    counters: &sample.amounts().counters(),
+                },
+            );
+        }
+        if locator.keys.is_empty() {
+            return row;
+        }
+        let location = locator.locate(tasks, at);
+        if self.site_of.len() == MOST_LOCATIONS {
+            self.site_of.clear();
+        }
+        let site = *self
+            .site_of
+            .entry(location)
+            .or_insert_with(|| self.named.insert_full(locator.site(tasks, location).into()).0);
+        if let Some(&located) = self.located.get(&(row, site)) {
+            return located;
+        }
+        let owner = Owner { site: Some(self.named[site].clone()), ..owner.clone() };
+        let located = self.row_of(owner);
+        self.located.insert((row, site), located);
+        located
     }
 
     fn owner(&self, Identity { task: (pid, tid), cpu, cgroup }: Identity) -> Owner {
         let parts = &self.parts;
         Owner {
-            process: parts.process.then(|| self.tasks.process(pid)),
+            process: parts.process.then(|| self.sites.tasks.process(pid)),
             tid: parts.tid.then_some(tid),
-            thread_name: parts.thread_name.then(|| self.tasks.thread_name(TaskId { pid, tid })),
-            cgroup: parts.cgroup.then(|| self.tasks.cgroup(cgroup)),
+            thread_name: parts
+                .thread_name
+                .then(|| self.sites.tasks.thread_name(TaskId { pid, tid })),
+            cgroup: parts.cgroup.then(|| self.sites.tasks.cgroup(cgroup)),
             cpu: parts.cpu.then_some(cpu),
             ..Owner::default()
         }
     }
 
     #[inline]
-    fn decode(&mut self, &Access { role, fields, .. }: &Access) -> Option<Sample> {
+    fn decode(&mut self, &Access { role, fields, memory, .. }: &Access) -> Option<Sample> {
         let cached = &mut self.cached_words[slot::<CACHED_WORDS>(fields.data_src ^ role as u64)];
         if (cached.0, cached.1) != (role, fields.data_src) {
             *cached = (role, fields.data_src, role.decode(DataSrc(fields.data_src)));
         }
-        cached.2.map(|sample| Sample { period: fields.period, latency: fields.latency, ..sample })
+        let sample = cached.2?;
+        let level = match (memory, sample.op, sample.level) {
+            (Some(level), Op::Fault, _)
+            | (Some(level @ Level::Cxl), _, Level::Dram | Level::RemoteDram)
+            | (.., level) => level,
+        };
+        Some(Sample { level, period: fields.period, latency: fields.latency, ..sample })
     }
 
     #[inline]
@@ -152,7 +235,7 @@ impl Collector {
     }
 
     /// The profile, and for each of its owners the samples that touched no memory.
-    pub fn finish(mut self) -> (Profile, ByOwner<u64>) {
+    pub fn finish(mut self) -> (Profile, ByOwner<u64>, Sites) {
         self.settle();
         drop(self.cells);
         let (mut profile, mut not_memory) = (Profile::default(), ByOwner::default());
@@ -161,7 +244,7 @@ impl Collector {
             if let Some(process) =
                 owner.process.as_mut().filter(|process| process.name.known().is_none())
             {
-                *process = Some(self.tasks.process(process.pid))
+                *process = Some(self.sites.tasks.process(process.pid))
                     .filter(|now| now.started == 0)
                     .unwrap_or(*process);
             }
@@ -175,22 +258,28 @@ impl Collector {
                 profile.add(owner, &Rc::new(row.tally));
             }
         }
-        (profile, not_memory)
+        (profile, not_memory, self.sites)
     }
 }
 
-impl Consumer for Collector {
+impl Consumer for Collector<'_> {
     fn change(&mut self, time: u64, change: Change) {
-        self.tasks.apply(time, change);
+        self.sites.tasks.apply(time, change);
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        let mode = self.mode;
+    fn accesses(&mut self, accesses: &[Access], frames: &[u64]) {
+        let (mode, needs_sites) = (self.request.selection.scope.mode, self.request.needs_sites());
+        let wants_pages = self.request.keys.iter().any(|key| key.needs_data());
         for access in accesses.iter().filter(|access| mode.includes(access.in_kernel)) {
             let row = self.row(access);
-            match self.decode(access) {
-                Some(sample) => self.add(row, &sample),
-                None => self.rows[row].not_memory += 1,
+            let Some(sample) = self.decode(access) else {
+                self.rows[row].not_memory += 1;
+                continue;
+            };
+            let row = if needs_sites { self.locate(row, access, &sample, frames) } else { row };
+            self.add(row, &sample);
+            if wants_pages && access.page_shift > 0 {
+                self.rows[row].tally.add_pages(1 << access.page_shift, 1);
             }
         }
     }

@@ -28,6 +28,8 @@ pub enum ByteOrder {
 }
 
 impl ByteOrder {
+    pub const NATIVE: Self = if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
+
     pub const fn read(self, rest: &[u8]) -> Cursor<'_> {
         Cursor { rest, order: self }
     }

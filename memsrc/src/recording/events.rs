@@ -31,6 +31,7 @@ impl Bits {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub struct Event {
     pub name: Option<String>,
     pub pmu: u32,
@@ -39,6 +40,10 @@ pub struct Event {
     pub rate: Rate,
     pub mode: Mode,
     pub precise: bool,
+    /// It starts with the command that perf runs.
+    pub follows_command: bool,
+    /// New records replace old ones.
+    pub overwrites: bool,
     pub fields: Bits,
     pub layout: Layout,
     pub read_format: Bits,
@@ -73,6 +78,8 @@ impl Event {
                 _ => Mode::Both,
             },
             precise: flag(15) || flag(16),
+            follows_command: flag(12),
+            overwrites: flag(27),
             has_trailer: flag(18),
             config1: word(56)?,
             branch_fields: Bits(word(72)?),

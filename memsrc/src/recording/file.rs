@@ -5,6 +5,7 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     os::unix::fs::FileExt,
     path::Path,
+    time::SystemTime,
 };
 
 use super::{
@@ -43,6 +44,7 @@ pub struct Recording {
     pub(super) notes: Vec<String>,
     /// perf writes the size of the data last.
     pub(super) unfinished: bool,
+    pub(super) written: Option<SystemTime>,
 }
 
 impl Recording {
@@ -57,6 +59,7 @@ impl Recording {
             order.ok_or_else(|| damaged(name, 8, Fault::Damage("the header has no known size")))?;
         let reading = || format!("read {name}");
         let metadata = file.metadata().cannot(reading())?;
+        let written = metadata.modified().ok().filter(|_| metadata.is_file());
         if size(order) == START_BYTES as u64 {
             return Ok(Self {
                 name: name.into(),
@@ -65,6 +68,7 @@ impl Recording {
                 files: vec![Frames::new(name.into(), file, order, size(order), None)],
                 notes: Vec::new(),
                 unfinished: false,
+                written,
             });
         }
         if !metadata.is_file() {
@@ -78,7 +82,7 @@ impl Recording {
             file = copy;
         }
         let length = file.metadata().cannot(reading())?.len();
-        Sections { name, file, order, length }.recording(size(order), path)
+        Sections { name, file, order, length, written }.recording(size(order), path)
     }
 }
 
@@ -103,6 +107,7 @@ struct Sections<'a> {
     file: File,
     order: ByteOrder,
     length: u64,
+    written: Option<SystemTime>,
 }
 
 impl Sections<'_> {
@@ -156,7 +161,15 @@ impl Sections<'_> {
         if features.contains(&feature::DIR_FORMAT) {
             bytes += open_siblings(name, path, self.order, &mut files)?;
         }
-        Ok(Recording { name: name.into(), header, files, bytes: Some(bytes), notes, unfinished })
+        Ok(Recording {
+            name: name.into(),
+            header,
+            files,
+            bytes: Some(bytes),
+            notes,
+            unfinished,
+            written: self.written,
+        })
     }
 
     fn read_events(&self, attrs: Section, attr_size: u64, header: &mut Header) -> Result<()> {

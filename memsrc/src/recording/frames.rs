@@ -225,7 +225,13 @@ impl Frames {
             }
             Ok(()) => Ok(read > 0),
             Err(_) if self.end.is_none() && self.only_zeros_remain() => Ok(false),
-            Err(fault) => Err(damaged(&self.name, self.buffer.offset, fault)),
+            Err(fault @ Fault::Damage(_)) => {
+                let offset = self.buffer.offset;
+                Err(damaged(&self.name, offset, fault).remedy(format!(
+                    "A copy made with `head -c {offset}` gives the samples before that point."
+                )))
+            }
+            Err(Fault::Other(error)) => Err(*error),
         }
     }
 
@@ -249,7 +255,7 @@ impl Frames {
         let unused = self.zeros.max((self.buffer.filled + unpacked) as u64);
         match self.end {
             Some(end) if position < end => Some(format!(
-                "{name} is cut off: its records stop at byte {} of {}, so this report has {}% of the recording.",
+                "{name} is cut off: its records stop at byte {} of {}, which is {}% of the recording.",
                 count(position),
                 count(end),
                 percent(Some(position as f64 / end as f64))

@@ -2,26 +2,45 @@
 
 use std::collections::BTreeMap;
 
+use memsrc_common::tables::EXPANDER;
+
 use super::{
     cursor::{Cursor, Parsed},
     events::Events,
 };
-use crate::{host::Signature, profile::Machine};
+use crate::{
+    host::{CpuList, MemoryBlocks, Signature, expanders_are_cxl},
+    profile::Machine,
+};
 
 pub mod feature {
+    pub const BUILD_ID: u64 = 2;
     pub const HOSTNAME: u64 = 3;
     pub const OSRELEASE: u64 = 4;
     pub const ARCH: u64 = 6;
     pub const CPUDESC: u64 = 8;
     pub const CPUID: u64 = 9;
+    pub const CMDLINE: u64 = 11;
     pub const EVENT_DESC: u64 = 12;
     pub const NUMA_TOPOLOGY: u64 = 14;
     pub const PMU_MAPPINGS: u64 = 16;
+    pub const MEM_TOPOLOGY: u64 = 22;
     pub const DIR_FORMAT: u64 = 24;
 
     /// Those that [`Header::learn`](super::Header::learn) reads.
-    pub const USED: [u64; 8] =
-        [HOSTNAME, OSRELEASE, ARCH, CPUDESC, CPUID, EVENT_DESC, NUMA_TOPOLOGY, PMU_MAPPINGS];
+    pub const USED: [u64; 11] = [
+        BUILD_ID,
+        HOSTNAME,
+        OSRELEASE,
+        ARCH,
+        CPUDESC,
+        CPUID,
+        CMDLINE,
+        EVENT_DESC,
+        NUMA_TOPOLOGY,
+        PMU_MAPPINGS,
+        MEM_TOPOLOGY,
+    ];
 }
 
 #[derive(Clone, Default)]
@@ -29,11 +48,60 @@ pub struct Header {
     pub events: Events,
     pub machine: Machine,
     pub processor: Option<Signature>,
+    /// The program after `--` on perf's command line.
+    pub command: Option<String>,
     /// The name of each PMU's type.
     pub pmus: BTreeMap<u32, String>,
+    pub memory: Option<MemoryBlocks>,
+    /// By path. Containers can give one path several, and then there is no telling which is meant.
+    build_ids: BTreeMap<String, Option<Vec<u8>>>,
 }
 
 impl Header {
+    pub fn build_id(&self, path: &str) -> Option<Vec<u8>> {
+        self.build_ids.get(path)?.clone()
+    }
+
+    /// Each is laid out like a record, of type 0.
+    fn learn_build_ids(&mut self, mut bytes: Cursor<'_>) -> Parsed<()> {
+        const HAS_LENGTH: u16 = 1 << 15;
+        while !bytes.rest.is_empty() {
+            let (_, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
+            let mut entry = bytes.take(u64::from(size).wrapping_sub(8))?;
+            let (_pid, id, length) = (entry.u32()?, entry.take(20)?.rest, entry.take(4)?.rest[0]);
+            let id = id.get(..length.into()).filter(|_| misc & HAS_LENGTH != 0).unwrap_or(id);
+            self.build_ids
+                .entry(entry.text())
+                .or_insert_with(|| Some(id.into()))
+                .take_if(|known| known != id);
+        }
+        Ok(())
+    }
+
+    fn learn_memory(&mut self, mut bytes: Cursor<'_>) -> Parsed<()> {
+        let (_version, block_size, mut bitmaps) = (bytes.u64()?, bytes.u64()?, Vec::new());
+        for _ in 0..bytes.u64()? {
+            let (node, _, bits) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
+            let cpus = u32::try_from(node).ok().and_then(|node| self.machine.nodes.get(&node));
+            let node = node | if cpus.is_some_and(CpuList::is_empty) { EXPANDER } else { 0 };
+            bitmaps.push((node, bytes.take_words(bits.div_ceil(64))?));
+        }
+        let blocks = bitmaps.into_iter().flat_map(|(node, bitmap)| {
+            let bits = bitmap.words().flat_map(|word| (0..64).map(move |bit| word >> bit & 1 == 1));
+            (0..u32::MAX)
+                .zip(bits)
+                .filter_map(move |(block, is_set)| is_set.then_some((block, node)))
+        });
+        self.memory = Some(MemoryBlocks::new(block_size, blocks));
+        Ok(())
+    }
+
+    /// Whether the physical addresses in samples would tell CXL from DRAM.
+    pub fn tells_cxl(&self) -> bool {
+        self.memory.as_ref().is_some_and(MemoryBlocks::has_expander)
+            && expanders_are_cxl(self.machine.cpu.as_deref())
+    }
+
     pub fn learn(&mut self, feature: u64, mut bytes: Cursor<'_>) -> Parsed<()> {
         if bytes.rest.is_empty() {
             return Ok(());
@@ -45,6 +113,12 @@ impl Header {
             feature::ARCH => self.machine.arch = text()?,
             feature::CPUDESC => self.machine.cpu = text()?,
             feature::CPUID => self.processor = text()?.as_deref().and_then(Signature::parse),
+            feature::BUILD_ID => self.learn_build_ids(bytes)?,
+            feature::MEM_TOPOLOGY => self.learn_memory(bytes)?,
+            feature::CMDLINE => {
+                let words = (0..bytes.u32()?).map_while(|_| bytes.string().ok());
+                self.command = words.skip_while(|word| word != "--").nth(1);
+            }
             feature::EVENT_DESC => {
                 let (events, attr_size) = (bytes.u32()?, bytes.u32()?);
                 for index in 0..events as usize {

@@ -3,6 +3,7 @@
 //! One thread cuts the `file` into `frames` and has the `parser` make batches of them. The other
 //! puts those in `order` for the `collector`.
 
+mod changes;
 mod collector;
 mod cursor;
 mod events;
@@ -20,10 +21,12 @@ mod tests;
 use std::{
     cmp::Reverse,
     collections::BinaryHeap,
+    path::PathBuf,
     sync::mpsc::{self, SyncSender},
     thread,
 };
 
+pub use changes::live_changes;
 use collector::Collector;
 use cursor::Fault;
 pub use file::{Recording, START_BYTES, is_recording};
@@ -36,7 +39,11 @@ use roles::Roles;
 
 use crate::{
     error::{Error, Kind, Result},
-    profile::{ByOwner, Key, Mode, Profile, Run},
+    host::Host,
+    profile::{ByOwner, Key, Profile, Run},
+    selection::Selection,
+    sites::Sites,
+    symbols::Origin,
 };
 
 /// How many reads the parser may be ahead.
@@ -45,27 +52,39 @@ const QUEUE_LENGTH: usize = 16;
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub keys: Vec<Key>,
-    pub mode: Mode,
+    /// Only its mode narrows the profile. The rest narrows the cache lines.
+    pub selection: Selection,
+    /// The size of the cache lines to rank, if any are to be.
+    pub line_size: Option<u8>,
+    pub symfs: Option<PathBuf>,
     /// Count page faults and not memory samples.
     pub faults: bool,
 }
 
 impl Request {
+    fn needs_sites(&self) -> bool {
+        self.line_size.is_some() || self.keys.iter().any(|key| key.needs_sites())
+    }
+
     /// The events to count, provided that their samples have what the keys need.
     fn roles(&self, header: &Header) -> Result<Roles> {
         let roles = Roles::new(header, self.faults);
-        for &key in &self.keys {
+        for key in self.keys.iter().copied().chain(self.line_size.map(|_| Key::Mapping)) {
             let (field, what, option) = match key {
                 Key::Pid | Key::Tid | Key::Comm => (sys::PERF_SAMPLE_TID, "task", "a newer perf"),
                 Key::Cgroup | Key::Container | Key::Pod => {
                     (sys::PERF_SAMPLE_CGROUP, "cgroup", "--all-cgroups")
                 }
+                Key::Symbol | Key::Line | Key::Stack => {
+                    (sys::PERF_SAMPLE_IP, "code address", "a newer perf")
+                }
+                Key::Mapping | Key::Object => (sys::PERF_SAMPLE_ADDR, "data address", "-d"),
                 Key::Cpu | Key::Node => (sys::PERF_SAMPLE_CPU, "CPU", "--sample-cpu"),
             };
             if roles.used(header).any(|(event, _)| !event.fields.has(field)) {
-                return Err(Kind::Failed
+                return Err(Kind::Usage
                     .because(format!("the recording does not have the {what} of its samples"))
-                    .remedy(format!("Record with {option}, or do without the {key} here.")));
+                    .remedy(format!("Record with {option}.")));
             }
             if key == Key::Node && header.machine.nodes.is_empty() {
                 return Err(Kind::Failed
@@ -82,12 +101,20 @@ pub struct Recorded {
     pub profile: Profile,
     /// The run's `not_memory`, by owner.
     pub not_memory: ByOwner<u64>,
+    pub sites: Option<Sites>,
 }
 
 impl Recording {
     /// `progress` gets the number of bytes that have been read.
-    pub fn read(mut self, request: &Request, progress: &(dyn Fn(u64) + Sync)) -> Result<Recorded> {
-        let (mut collector, mut order) = (Collector::new(request), Order::default());
+    pub fn read(
+        mut self,
+        host: &Host,
+        request: &Request,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Recorded> {
+        let origin = Origin::Recorded { symfs: request.symfs.clone(), written: self.written };
+        let sites = Sites::new(host, origin, &request.keys, request.line_size);
+        let (mut collector, mut order) = (Collector::new(request, sites), Order::default());
         let mut parser = Parser::new(std::mem::take(&mut self.header), request);
         let mut parsed = Ok(());
         thread::scope(|scope| {
@@ -97,9 +124,10 @@ impl Recording {
         });
         parsed?;
         order.release(u64::MAX, &mut collector);
-        let (profile, not_memory) = collector.finish();
-        let run = self.run(&parser, &profile, not_memory.values().sum(), order.late)?;
-        Ok(Recorded { run, profile, not_memory })
+        let (profile, not_memory, sites) = collector.finish();
+        let mut run = self.run(&parser, &profile, not_memory.values().sum(), order.late)?;
+        run.notes.extend(sites.notes());
+        Ok(Recorded { run, profile, not_memory, sites: Some(sites) })
     }
 }
 
@@ -148,6 +176,6 @@ fn damaged(name: &str, offset: u64, fault: Fault) -> Error {
         Fault::Other(error) => *error,
         Fault::Damage(what) => Kind::Failed
             .because(format!("{name} is damaged at offset {offset} ({offset:#x}): {what}"))
-            .remedy(format!("Copy or record it again. A copy made with `head -c {offset}` gives the samples before that point, if there are any.")),
+            .remedy("Copy or record it again."),
     }
 }

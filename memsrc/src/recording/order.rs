@@ -15,7 +15,7 @@ const MOST_WITH_ROUNDS: usize = 1 << 23;
 
 pub trait Consumer {
     fn change(&mut self, time: u64, change: Change);
-    fn accesses(&mut self, accesses: &[Access]);
+    fn accesses(&mut self, accesses: &[Access], frames: &[u64]);
 }
 
 /// A time, and the order of arrival.
@@ -24,7 +24,7 @@ type Place = (u64, u64);
 #[derive(Default)]
 pub struct Order {
     /// Each with how many of its accesses are gone, by the time of the next.
-    batches: BTreeMap<Place, (Vec<Access>, usize)>,
+    batches: BTreeMap<Place, (Batch, usize)>,
     changes: BTreeMap<Place, Change>,
     arrivals: u64,
     held: usize,
@@ -38,25 +38,25 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn push(&mut self, batch: Batch, consumer: &mut impl Consumer) {
+    pub fn push(&mut self, mut batch: Batch, consumer: &mut impl Consumer) {
         self.held += batch.accesses.len() + batch.changes.len();
-        for (time, change) in batch.changes {
+        let ends_round = batch.ends_round;
+        for (time, change) in std::mem::take(&mut batch.changes) {
             self.late += u64::from((1..self.released).contains(&time));
             let place = self.place(time, time);
             self.changes.insert(place, change);
         }
         if let (Some(first), Some(last)) = (batch.accesses.first(), batch.accesses.last()) {
             let place = self.place(first.fields.time, last.fields.time);
-            self.batches.insert(place, (batch.accesses, 0));
+            self.batches.insert(place, (batch, 0));
         }
-        if batch.ends_round
-            && let Some(safe) = self.round_end.replace(self.latest)
-        {
+        if ends_round && let Some(safe) = self.round_end.replace(self.latest) {
             self.release(safe, consumer);
         }
         let most = if self.round_end.is_some() { MOST_WITH_ROUNDS } else { MOST_WITHOUT_ROUNDS };
         while self.held > most {
-            let batch_end = self.batches.values().next().and_then(|(accesses, _)| accesses.last());
+            let batch_end =
+                self.batches.values().next().and_then(|(batch, _)| batch.accesses.last());
             let change = self.changes.keys().next().map(|&(time, _)| time);
             let earliest =
                 batch_end.map(|access| access.fields.time).into_iter().chain(change).min();
@@ -82,13 +82,14 @@ impl Order {
 
     fn release_accesses(&mut self, is_due: impl Fn(u64) -> bool, consumer: &mut impl Consumer) {
         while let Some(next) = self.batches.first_entry().filter(|next| is_due(next.key().0)) {
-            let ((_, arrival), (accesses, gone)) = next.remove_entry();
+            let ((_, arrival), (batch, gone)) = next.remove_entry();
+            let accesses = &batch.accesses;
             let end = gone + accesses[gone..].partition_point(|access| is_due(access.fields.time));
-            consumer.accesses(&accesses[gone..end]);
+            consumer.accesses(&accesses[gone..end], &batch.frames);
             self.held -= end - gone;
             self.released = self.released.max(accesses[end - 1].fields.time);
             if let Some(next) = accesses.get(end) {
-                self.batches.insert((next.fields.time, arrival), (accesses, end));
+                self.batches.insert((next.fields.time, arrival), (batch, end));
             }
         }
     }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use perf_event_open_sys::bindings as sys;
+
 use super::{Recording, events::Event, frames::Frames, parser::Parser, roles::Role};
 use crate::{
     error::{Error, Kind, Result},
-    profile::{Lost, Mode, Profile, Run, Scope},
+    profile::{Key, Lost, Mode, Profile, Run, Scope},
     views::number::count_of,
 };
 
@@ -32,7 +34,9 @@ impl Recording {
         let sampled: u64 = roles.used(header).map(|(event, _)| event.samples).sum();
         let is_empty = profile.owners.is_empty() && profile.other.is_empty();
         // An empty profile may also be the work of -U or -K.
-        if sampled == 0 || is_empty && (not_memory > 0 || parser.request.mode == Mode::Both) {
+        if sampled == 0
+            || is_empty && (not_memory > 0 || parser.request.selection.scope.mode == Mode::Both)
+        {
             return Err(without_samples(&self.name, parser, &notes));
         }
 
@@ -54,6 +58,16 @@ impl Recording {
         if !is_empty && cgroups.all(|path| path == Some("/")) {
             notes.push("Every sample has the root cgroup. perf goes by the perf_event controller, which may not have been in use.".into());
         }
+        let lacks_callers = |(event, _): (&Event, _)| {
+            !event.fields.has(sys::PERF_SAMPLE_CALLCHAIN)
+                || event.fields.has(sys::PERF_SAMPLE_STACK_USER)
+        };
+        if parser.request.keys.contains(&Key::Stack) && roles.used(header).any(lacks_callers) {
+            notes.push(
+                "The stacks lack their callers: record with -g, of code that has frame pointers."
+                    .into(),
+            );
+        }
         if late > 0 {
             let records = count_of(late, "record");
             notes.push(format!("{records} about tasks came far out of order, so some samples may have an earlier name."));
@@ -66,12 +80,14 @@ impl Recording {
             .used(header)
             .map(|(event, _)| event.mode)
             .reduce(|a, b| if a == b { a } else { Mode::Both });
+        let command = roles.used(header).any(|(event, _)| event.follows_command);
+        let command = command.then(|| header.command.clone().unwrap_or_else(|| "a command".into()));
         Ok(Run {
             machine: header.machine.clone().into(),
             file: Some(self.name),
             recorded: true,
             sampling,
-            scope: Scope { mode: mode.unwrap_or_default(), ..Scope::default() },
+            scope: Scope { mode: mode.unwrap_or_default(), command, ..Scope::default() },
             duration: Duration::from_nanos(parser.span.map_or(0, |(first, last)| last - first)),
             not_memory,
             lost: Lost { overrun: parser.lost.overrun.max(parser.overrun_by_perf), ..parser.lost },

@@ -1,19 +1,24 @@
 //! Turns records into batches of accesses and changes, in the order of the file.
 
-use memsrc_common::sample::LONGEST_PERIOD;
+use memsrc_common::{
+    Level,
+    sample::LONGEST_PERIOD,
+    tables::{level_of_fault, level_with_cxl},
+};
 use perf_event_open_sys::bindings as sys;
 
 use super::{
     Request,
-    cursor::{Cursor, Parsed},
+    changes::change,
+    cursor::Parsed,
     frames::{Record, kind},
     header::Header,
     roles::{Role, Roles},
     sample::Fields,
 };
 use crate::{
-    profile::Lost,
-    tasks::{Change, TaskId},
+    profile::{Key, Lost},
+    tasks::Change,
 };
 
 /// Small enough to be in the cache when the next thread reads it.
@@ -27,12 +32,22 @@ pub struct Access {
     pub fields: Fields,
     pub role: Role,
     pub in_kernel: bool,
+    pub in_guest: bool,
+    /// What its physical address says of its memory.
+    pub memory: Option<Level>,
+    /// The size of its page as a power of two, or 0.
+    pub page_shift: u8,
+    /// Of its CPU, if cache lines are wanted.
+    pub node: Option<u16>,
+    /// The start and the end of its call chain in the batch's frames.
+    pub chain: [u32; 2],
 }
 
 #[derive(Default)]
 pub struct Batch {
     /// In the order of time.
     pub accesses: Vec<Access>,
+    pub frames: Vec<u64>,
     pub changes: Vec<(u64, Change)>,
     /// perf has been through all its ring buffers once more.
     pub ends_round: bool,
@@ -43,6 +58,9 @@ pub struct Parser<'a> {
     pub request: &'a Request,
     /// Settled at the first sample, by when a stream has described itself.
     roles: Option<Roles>,
+    keeps_chains: bool,
+    /// The last CPU, which is mostly the next one too, and its node.
+    node: (Option<u32>, Option<u16>),
     batch: Batch,
     pub ready: Vec<Batch>,
     /// The time of the last record that had one, or else a count.
@@ -60,6 +78,8 @@ impl<'a> Parser<'a> {
             header,
             request,
             roles: None,
+            node: (None, None),
+            keeps_chains: request.keys.contains(&Key::Stack),
             batch: Batch::default(),
             ready: Vec::new(),
             now: 0,
@@ -88,7 +108,7 @@ impl<'a> Parser<'a> {
         let event = &mut self.header.events.all[index];
         event.samples += 1;
         let Some(role) = roles.of_event[index] else { return Ok(()) };
-        let mut fields = Fields::parse(event, body)?;
+        let (mut fields, extras) = Fields::parse(event, body)?;
         if !(1..=LONGEST_PERIOD).contains(&fields.period) {
             self.lost.dropped = self.lost.dropped.saturating_add(1);
             return Ok(());
@@ -105,6 +125,26 @@ impl<'a> Parser<'a> {
         } else {
             fields.time = self.now;
         }
+        let memory = (self.header.memory.as_ref().filter(|_| extras.physical_address != 0))
+            .and_then(|memory| {
+                let page = memory.node_of(extras.physical_address);
+                match role {
+                    Role::Faults if event.fields.has(sys::PERF_SAMPLE_CPU) => self
+                        .header
+                        .machine
+                        .node_of(fields.cpu)
+                        .map(|cpu| level_of_fault(page, || cpu.into())),
+                    _ => roles.tells_cxl.then(|| level_with_cxl(Level::Dram, || page)),
+                }
+            });
+        let has_node = self.request.line_size.is_some() && event.fields.has(sys::PERF_SAMPLE_CPU);
+        if has_node && self.node.0 != Some(fields.cpu) {
+            self.node = (
+                Some(fields.cpu),
+                self.header.machine.node_of(fields.cpu).and_then(|node| node.try_into().ok()),
+            );
+        }
+        let node = self.node.1.filter(|_| has_node);
         let accesses = &self.batch.accesses;
         if accesses.len() == BATCH_ACCESSES
             || accesses.last().is_some_and(|last| last.fields.time > fields.time)
@@ -115,7 +155,26 @@ impl<'a> Parser<'a> {
         let mode = u32::from(misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK;
         let in_kernel =
             !matches!(mode, sys::PERF_RECORD_MISC_USER | sys::PERF_RECORD_MISC_GUEST_USER);
-        self.batch.accesses.push(Access { fields, role, in_kernel });
+        let in_guest =
+            matches!(mode, sys::PERF_RECORD_MISC_GUEST_KERNEL | sys::PERF_RECORD_MISC_GUEST_USER);
+        let frames = &mut self.batch.frames;
+        let start = frames.len();
+        if self.keeps_chains {
+            frames.extend(extras.chain.words());
+        }
+        let chain = [start, frames.len()].map(|index| index.try_into().unwrap_or_default());
+        let page_shift =
+            extras.page_size.checked_ilog2().and_then(|shift| shift.try_into().ok()).unwrap_or(0);
+        self.batch.accesses.push(Access {
+            fields,
+            role,
+            in_kernel,
+            in_guest,
+            memory,
+            page_shift,
+            node,
+            chain,
+        });
         Ok(())
     }
 
@@ -159,7 +218,12 @@ impl<'a> Parser<'a> {
                 *count = count.saturating_add(body.u64()?);
             }
             _ => {
-                if let Some(change) = change(record)? {
+                let is_wanted = self.request.needs_sites()
+                    || !matches!(
+                        record.kind,
+                        sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 | sys::PERF_RECORD_EXIT
+                    );
+                if is_wanted && let Some(change) = change(record, &self.header)? {
                     let time = self.header.events.of_other(body)?.time_of(body)?;
                     self.now = time.unwrap_or(self.now.saturating_add(1));
                     self.batch.changes.push((self.now, change));
@@ -175,20 +239,4 @@ impl<'a> Parser<'a> {
     pub fn roles(&self) -> Roles {
         self.roles.clone().unwrap_or_else(|| Roles::new(&self.header, self.request.faults))
     }
-}
-
-fn change(Record { kind, mut body, .. }: Record<'_>) -> Parsed<Option<Change>> {
-    let task =
-        |body: &mut Cursor<'_>| -> Parsed<_> { Ok(TaskId { pid: body.u32()?, tid: body.u32()? }) };
-    Ok(Some(match kind {
-        sys::PERF_RECORD_FORK => {
-            let [pid, ppid, tid, ptid] = [body.u32()?, body.u32()?, body.u32()?, body.u32()?];
-            Change::Forked { child: TaskId { pid, tid }, parent: TaskId { pid: ppid, tid: ptid } }
-        }
-        sys::PERF_RECORD_COMM => {
-            Change::Named { task: task(&mut body)?, name: body.until_nul().into() }
-        }
-        sys::PERF_RECORD_CGROUP => Change::Cgroup { id: body.u64()?, path: body.text() },
-        _ => return Ok(None),
-    }))
 }

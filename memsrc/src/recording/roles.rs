@@ -11,7 +11,7 @@ use super::{events::Event, header::Header};
 use crate::{
     host::{Signature, Vendor},
     pmu::STORES_WITHOUT_LATENCY,
-    profile::{Operations, Reported, Sampling, Source},
+    profile::{Operations, Rate, Reported, Sampling, Source},
 };
 
 const NEHALEM_LOADS: u64 = 0x100b;
@@ -41,7 +41,7 @@ pub enum Role {
     Ibs,
     MinorFaults,
     MajorFaults,
-    /// Both, and those that fail.
+    /// Minor ones on a machine with several nodes, or all kinds together.
     Faults,
 }
 
@@ -113,6 +113,8 @@ pub struct Roles {
     pub source: Source,
     /// By the index of the event.
     pub of_event: Vec<Option<Role>>,
+    /// Whether to tell CXL from DRAM by physical addresses.
+    pub tells_cxl: bool,
 }
 
 impl Roles {
@@ -121,21 +123,42 @@ impl Roles {
     pub fn new(header: &Header, faults: bool) -> Self {
         let events = header.events.all.iter();
         if faults {
-            let of_event = events.map(|event| Role::of_faults(header, event)).collect();
-            return Self { source: Source::Faults, of_event };
+            // `page-faults` would count the faults of `minor-faults` again.
+            let has_minor = events
+                .clone()
+                .any(|event| event.is_software(&[sys::PERF_COUNT_SW_PAGE_FAULTS_MIN]));
+            let has_all =
+                events.clone().any(|event| event.is_software(&[sys::PERF_COUNT_SW_PAGE_FAULTS]));
+            let repeated = if has_minor || !has_all {
+                sys::PERF_COUNT_SW_PAGE_FAULTS
+            } else {
+                sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ
+            };
+            let of_event = events
+                .map(|event| {
+                    Role::of_faults(header, event).filter(|_| !event.is_software(&[repeated]))
+                })
+                .collect();
+            return Self { source: Source::Faults, of_event, tells_cxl: false };
         }
         let may_have = |event: &Event| {
             event.fields.has(sys::PERF_SAMPLE_DATA_SRC) && event.pmu != sys::PERF_TYPE_SOFTWARE
         };
         let known = events.clone().map(|event| Role::of(header, event).filter(|_| may_have(event)));
-        match known.clone().flatten().next() {
-            Some((source, _)) => {
-                Self { source, of_event: known.map(|known| Some(known?.1)).collect() }
-            }
-            None => Self {
-                source: Source::Pebs,
-                of_event: events.map(|event| may_have(event).then_some(Role::Mixed)).collect(),
-            },
+        let (source, of_event): (_, Vec<_>) = match known.clone().flatten().next() {
+            Some((source, _)) => (source, known.map(|known| Some(known?.1)).collect()),
+            None => (
+                Source::Pebs,
+                events.clone().map(|event| may_have(event).then_some(Role::Mixed)).collect(),
+            ),
+        };
+        let physical = events
+            .zip(&of_event)
+            .all(|(event, role)| role.is_none() || event.fields.has(sys::PERF_SAMPLE_PHYS_ADDR));
+        Self {
+            source,
+            of_event,
+            tells_cxl: source == Source::Pebs && physical && header.tells_cxl(),
         }
     }
 
@@ -188,12 +211,24 @@ impl Roles {
         if self.source == Source::Pebs && all(&[Role::Mixed]) {
             notes.push("These events are not mem-loads or mem-stores: shares are of what they count, not of all accesses.".into());
         }
+        if used.clone().any(|(event, _)| event.overwrites) {
+            notes.push("It was recorded with --overwrite, which drops older samples without counting them.".into());
+        }
+        if used.clone().any(|(event, _)| {
+            matches!(event.rate, Rate::Frequency(_)) && !event.fields.has(sys::PERF_SAMPLE_PERIOD)
+        }) {
+            notes.push(
+                "The samples have no periods, so each counts as one event and shares are rough."
+                    .into(),
+            );
+        }
         Sampling {
             source: self.source,
             rate: used.clone().next().map(|(event, _)| event.rate),
             ldlat: thresholds.max(),
             operations,
-            reported: operations.choose(of_loads, of_stores),
+            reported: operations
+                .choose(Reported { cxl: of_loads.cxl || self.tells_cxl, ..of_loads }, of_stores),
             of_stores,
         }
     }

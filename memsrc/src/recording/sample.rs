@@ -18,6 +18,15 @@ pub struct Fields {
     pub latency: u32,
     pub data_src: u64,
     pub cgroup: u64,
+    pub ip: u64,
+    pub address: u64,
+}
+
+/// What an access does not keep as it is.
+pub struct Extras<'a> {
+    pub chain: Cursor<'a>,
+    pub physical_address: u64,
+    pub page_size: u64,
 }
 
 /// Where the fields of one word are, in the three stretches between those of varying length.
@@ -25,7 +34,7 @@ pub struct Fields {
 pub struct Layout {
     head: Stretch<9>,
     middle: Stretch<3>,
-    tail: Stretch<2>,
+    tail: Stretch<3>,
 }
 
 impl Layout {
@@ -48,7 +57,14 @@ impl Layout {
                 fields,
                 [weight, sys::PERF_SAMPLE_DATA_SRC, sys::PERF_SAMPLE_TRANSACTION],
             ),
-            tail: Stretch::new(fields, [sys::PERF_SAMPLE_PHYS_ADDR, sys::PERF_SAMPLE_CGROUP]),
+            tail: Stretch::new(
+                fields,
+                [
+                    sys::PERF_SAMPLE_PHYS_ADDR,
+                    sys::PERF_SAMPLE_CGROUP,
+                    sys::PERF_SAMPLE_DATA_PAGE_SIZE,
+                ],
+            ),
         }
     }
 }
@@ -83,17 +99,19 @@ impl<const FIELDS: usize> Stretch<FIELDS> {
 
 impl Fields {
     #[inline]
-    pub fn parse(event: &Event, mut body: Cursor<'_>) -> Parsed<Self> {
+    pub fn parse<'a>(event: &Event, mut body: Cursor<'a>) -> Parsed<(Self, Extras<'a>)> {
         let (layout, body) = (&event.layout, &mut body);
-        let [_, _, task, time, _, _, _, cpu, period] = layout.head.take(body)?;
-        if event.fields.has(VARIABLE) {
-            skip_variable_fields(event, body)?;
-        }
+        let [_, ip, task, time, address, _, _, cpu, period] = layout.head.take(body)?;
+        let chain = if event.fields.has(VARIABLE) {
+            take_variable_fields(event, body)?
+        } else {
+            body.order.read(&[])
+        };
         let [weight, data_src, _] = layout.middle.take(body)?;
         if event.fields.has(sys::PERF_SAMPLE_REGS_INTR) {
             skip_registers(body, event.interrupt_registers)?;
         }
-        let [_, cgroup] = layout.tail.take(body)?;
+        let [physical_address, cgroup, page_size] = layout.tail.take(body)?;
 
         let ([pid, tid], [cpu, _]) = (body.order.halves(task), body.order.halves(cpu));
         let period = match event.rate {
@@ -103,7 +121,11 @@ impl Fields {
         };
         // In either byte order, the latency is the low half of both kinds of weight.
         let [latency, _] = ByteOrder::Little.halves(weight);
-        Ok(Self { task: TaskId { pid, tid }, time, cpu, period, latency, data_src, cgroup })
+        let task = TaskId { pid, tid };
+        Ok((
+            Self { task, time, cpu, period, latency, data_src, cgroup, ip, address },
+            Extras { chain, physical_address, page_size },
+        ))
     }
 }
 
@@ -114,7 +136,8 @@ const VARIABLE: u32 = sys::PERF_SAMPLE_READ
     | sys::PERF_SAMPLE_REGS_USER
     | sys::PERF_SAMPLE_STACK_USER;
 
-fn skip_variable_fields(event: &Event, body: &mut Cursor<'_>) -> Parsed<()> {
+/// Returns the call chain, the only one of them that is used.
+fn take_variable_fields<'a>(event: &Event, body: &mut Cursor<'a>) -> Parsed<Cursor<'a>> {
     let has = |field| event.fields.has(field);
     if has(sys::PERF_SAMPLE_READ) {
         let format = event.read_format;
@@ -126,10 +149,8 @@ fn skip_variable_fields(event: &Event, body: &mut Cursor<'_>) -> Parsed<()> {
             members.saturating_mul(1 + format.count(sys::PERF_FORMAT_ID | sys::PERF_FORMAT_LOST)),
         )?;
     }
-    if has(sys::PERF_SAMPLE_CALLCHAIN) {
-        let frames = body.u64()?;
-        body.take_words(frames)?;
-    }
+    let frames = if has(sys::PERF_SAMPLE_CALLCHAIN) { body.u64()? } else { 0 };
+    let chain = body.take_words(frames)?;
     if has(sys::PERF_SAMPLE_RAW) {
         let bytes = body.u32()?;
         body.take(bytes.into())?;
@@ -150,7 +171,7 @@ fn skip_variable_fields(event: &Event, body: &mut Cursor<'_>) -> Parsed<()> {
         // How much of that was in use.
         body.take_words((bytes > 0).into())?;
     }
-    Ok(())
+    Ok(chain)
 }
 
 /// A kernel thread has no user registers, and says so in the first word.

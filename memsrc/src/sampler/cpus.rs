@@ -210,9 +210,7 @@ impl Open {
         let counter = open(&group.event, leader.as_ref())?;
         let exact = plan.sampling.source == Source::Faults && plan.sampling.period().is_some();
         let ring = (!exact).then(|| Ring::map(&counter)).transpose();
-        let ring = ring.cannot("map an event's ring buffer").map_err(|error| {
-            error.remedy("Raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb.")
-        })?;
+        let ring = ring.cannot("map an event's ring buffer").map_err(diagnosis::ring_too_large)?;
         // Newer kernels throttle a group as a whole, and report that for its leader alone.
         if let Some(leader) = &leader {
             leader.share_ring(&counter).cannot("share an event's ring buffer")?;

@@ -15,6 +15,8 @@ use crate::{
 /// The running kernel, as far as the program must be fitted to it.
 pub struct Kernel {
     pub layout: Layout,
+    /// Whether the program gets a physical address and a page size, as from Linux 6.3.
+    pub walks_page_tables: bool,
     /// The id of `bpf_cast_to_kern_ctx`.
     cast_to_kernel_context: Option<u32>,
 }
@@ -31,20 +33,24 @@ impl Kernel {
         let context = Members::of(&btf, "bpf_perf_event_data_kern");
         let sample = Members::of(&btf, "perf_sample_data");
         let task = Members::of(&btf, "task_struct");
+        let registers = Members::of(&btf, "pt_regs");
         let sample_flags = sample.offset("sample_flags").ok();
         let cast_to_kernel_context = btf.function("bpf_cast_to_kern_ctx");
         let mut layout = Layout {
             context_data: context.offset("data")?,
             context_regs: context.offset("regs")?,
-            regs_ip: if source == Source::Ibs {
-                Members::of(&btf, "pt_regs").offset("ip")?
-            } else {
-                0
-            },
+            // On x86, Arm, POWER and RISC-V.
+            regs_ip: registers
+                .offset("ip")
+                .or_else(|_| registers.offset("pc"))
+                .or_else(|_| registers.offset("nip"))
+                .or_else(|_| registers.offset("epc"))?,
             sample_flags: sample_flags.unwrap_or_default(),
             sample_data_src: sample.offset("data_src")?,
             sample_weight: sample.offset("weight")?,
             sample_phys_addr: sample.offset("phys_addr")?,
+            sample_addr: sample.offset("addr")?,
+            sample_data_page_size: sample.offset("data_page_size").unwrap_or_default(),
             task_pid: task.offset("pid")?,
             task_tgid: task.offset("tgid")?,
             task_comm: task.offset("comm")?,
@@ -66,7 +72,9 @@ impl Kernel {
             layout.kernfs_node_id = node.offset("id")?;
             layout.kernfs_node_name = node.offset("name")?;
         }
-        Ok(Self { layout, cast_to_kernel_context })
+        // It came with the change that has the kernel fill a sample before the program runs.
+        let walks_page_tables = btf.function("perf_prepare_header").is_some();
+        Ok(Self { layout, walks_page_tables, cast_to_kernel_context })
     }
 
     /// Points the program's calls of the kfunc at it, or makes them pass their argument through.

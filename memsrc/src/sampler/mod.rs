@@ -7,6 +7,8 @@ mod layout;
 mod limits;
 mod options;
 mod program;
+mod sideband;
+mod spots;
 mod tables;
 mod watch;
 
@@ -15,9 +17,11 @@ use std::{future::pending, rc::Rc, time::Duration};
 use cpus::Cpus;
 use hotplug::Hotplug;
 pub use limits::Limits;
+use memsrc_common::spots::Focus;
 pub use options::{Options, Pace};
 use program::Loaded;
-use tokio::time::{Instant, sleep_until};
+use spots::Spots;
+use tokio::time::{Instant, sleep, sleep_until};
 use watch::Watch;
 
 use crate::{
@@ -26,12 +30,15 @@ use crate::{
     host::{CpuList, Host},
     names::Cgroups,
     pmu::{Plan, Pmu},
-    profile::{Machine, Run, Sampling, Sink, Source},
+    profile::{Interest, Machine, Run, Sampling, Sink, Source},
+    sites::Sites,
 };
 
 /// The time between drains when the tables are full, and before the first.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
+/// How soon a new mapping is seen, by when its process may be gone.
+const MAPPING_INTERVAL: Duration = Duration::from_millis(10);
 /// Drains are timed to find the tables about this full.
 const TARGET_FILL: f64 = 0.4;
 
@@ -47,6 +54,7 @@ pub struct Sampler {
     program: Loaded,
     hotplug: Hotplug,
     watch: Option<Watch>,
+    spots: Option<Spots>,
     started: Instant,
     drained: Instant,
     drain_interval: Duration,
@@ -91,7 +99,7 @@ impl Sampler {
 
     fn start_source(host: &Host, source: Source, options: &Options) -> Result<Self> {
         let online = options.cpus(host)?;
-        let plan = Plan::new(host, source, &options.request(), &online)?;
+        let mut plan = Plan::new(host, source, &options.request(), &online)?;
         diagnosis::check_requirements(host)?;
         options.check(host)?;
         limits::raise();
@@ -102,6 +110,12 @@ impl Sampler {
             .needs_cgroups()
             .then(|| Watch::start(host, &root, &options.scope.cgroups, &mut program));
         let watch = watch.transpose()?;
+        let interest =
+            Some(options.interest()).filter(|interest| !interest.is_empty() && !options.on_demand);
+        let spots = interest
+            .map(|interest| start_spots(host, options, interest, &mut program))
+            .transpose()?;
+        program.complete(&mut plan);
         let cpus = Cpus::open(host, &plan, &online, &mut program)?;
         let started = Instant::now();
         for group in &plan.groups {
@@ -123,6 +137,7 @@ impl Sampler {
             program,
             hotplug,
             watch,
+            spots,
             started,
             drained: started,
             drain_interval: FIRST_INTERVAL,
@@ -147,14 +162,21 @@ impl Sampler {
                 None => pending().await,
             }
         };
+        // A burst of addresses fills their table at once.
+        let interval = if self.spots.is_some() { SHORTEST_INTERVAL } else { self.drain_interval };
         tokio::select! {
-            () = sleep_until(self.drained + self.drain_interval) => self.drain(sink),
+            () = sleep_until(self.drained + interval) => self.collect(sink),
+            () = sleep(MAPPING_INTERVAL), if self.spots.is_some() => {
+                self.spots.iter_mut().for_each(Spots::follow_mappings);
+                Ok(())
+            }
             changed = cgroups_changed => changed.and_then(|()| self.watch.as_mut().map_or(Ok(()), Watch::update)),
             changed = self.hotplug.changed() => {
                 changed?;
                 // An event that died since the last reading shows it only on the one after.
                 self.cpus.read()?;
                 self.cpus.forget_failures();
+                self.spots.iter_mut().try_for_each(|spots| spots.follow_cpus(&self.host))?;
                 self.follow_cpus()
             }
         }
@@ -162,6 +184,37 @@ impl Sampler {
 
     /// Moves what the kernel has counted into `sink`.
     pub fn drain(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.collect(sink)?;
+        self.spots.iter_mut().for_each(|spots| spots.name(sink));
+        Ok(())
+    }
+
+    /// From now on, keeps the sites and lines that `interest` asks for.
+    pub fn focus(&mut self, interest: Interest, sink: &mut dyn Sink) -> Result<()> {
+        let interest = Some(interest).filter(|interest| !interest.is_empty());
+        if interest.as_ref() == self.spots.as_ref().map(|spots| &spots.interest) {
+            return Ok(());
+        }
+        if self.spots.is_some() {
+            self.program.focus(&self.host, Focus::default())?;
+            self.drain(sink)?;
+        }
+        self.spots = interest
+            .map(|interest| start_spots(&self.host, &self.options, interest, &mut self.program))
+            .transpose()?;
+        // The samples from before have no spots, and did not lack the room.
+        self.drain(sink)?;
+        self.spots.iter_mut().for_each(|spots| spots.without_room = 0);
+        Ok(())
+    }
+
+    pub fn sites(&mut self) -> Option<&mut Sites> {
+        self.spots.as_mut().map(|spots| &mut spots.sites)
+    }
+
+    /// Like [`Self::drain`], but sites are kept back: naming them could take so long that the
+    /// tables fill meanwhile.
+    fn collect(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.follow_cpus()?;
         let fill = self.empty_tables(sink)?;
         let now = Instant::now();
@@ -173,11 +226,15 @@ impl Sampler {
 
     /// Returns how full they were.
     fn empty_tables(&mut self, sink: &mut dyn Sink) -> Result<f64> {
-        let drained = self.program.drain()?;
+        let end = sideband::now();
+        let drained = self.program.drain(self.spots.is_some())?;
         let fill = drained.fill();
         // Only now, so that every cgroup that has samples is known.
         if let Some(watch) = &mut self.watch {
             watch.update()?;
+        }
+        if let Some(spots) = &mut self.spots {
+            spots.add(&drained, self.watch.as_ref().map(|watch| &watch.cgroups), end, sink);
         }
         drained.add_to(sink, self.cgroups());
         if let Some(watch) = &mut self.watch {
@@ -194,18 +251,23 @@ impl Sampler {
         if !new.is_empty() {
             // Planned afresh: a hybrid PMU lists only those of its CPUs that are online.
             let plan = Plan::new(&self.host, self.sampling.source, &self.options.request(), &new);
+            let plan = plan.map(|mut plan| {
+                self.program.complete(&mut plan);
+                plan
+            });
             self.cpus.extend(&self.host, plan, &new, &mut self.program);
         }
         Ok(())
     }
 
     /// Stops sampling and moves the last samples into `sink`.
-    pub fn stop(mut self, sink: &mut dyn Sink) -> Result<Run> {
+    pub fn stop(mut self, sink: &mut dyn Sink) -> Result<(Run, Option<Sites>)> {
         self.cpus.disable()?;
         self.drained = Instant::now();
         self.cpus.read()?;
         self.empty_tables(sink)?;
-        self.run()
+        self.spots.iter_mut().for_each(|spots| spots.name(sink));
+        Ok((self.run()?, self.spots.map(|spots| spots.sites)))
     }
 
     /// From the start to the last drain.
@@ -236,7 +298,22 @@ impl Sampler {
                 .notes()
                 .into_iter()
                 .chain(self.watch.iter().flat_map(Watch::notes))
+                .chain(self.spots.iter().flat_map(Spots::notes))
                 .collect(),
         })
     }
+}
+
+fn start_spots(
+    host: &Host,
+    options: &Options,
+    interest: Interest,
+    program: &mut Loaded,
+) -> Result<Spots> {
+    let (scope, focus) = (&options.scope, spots::focus(&interest));
+    // A command's mappings all come as records.
+    let listed = (scope.command.is_some() || !scope.pids.is_empty()).then(|| scope.pids.clone());
+    let pids = interest.pid.map(|pid| vec![pid]).or(listed);
+    let spots = Spots::start(host, interest, pids.as_deref())?;
+    program.focus(host, focus).map(|()| spots)
 }

@@ -7,7 +7,7 @@ use crate::{
     error::{Kind, Result},
     host::{CpuList, Host},
     pmu::Request,
-    profile::{Key, Operations, Rate, Scope, Source},
+    profile::{Interest, Key, Operations, Rate, Sampling, Scope, Source},
 };
 
 /// How much a run may cost.
@@ -45,9 +45,15 @@ pub struct Options {
     pub source: Option<Source>,
     pub rate: Option<Rate>,
     pub ldlat: Option<u16>,
+    /// Where that is not every load.
+    pub default_ldlat: Option<u16>,
     pub operations: Operations,
     pub scope: Scope,
     pub keys: Vec<Key>,
+    /// The size of the cache lines to rank, if any are to be.
+    pub line_size: Option<u8>,
+    /// Sites and lines are kept only while [`Sampler::focus`](super::Sampler::focus) asks for them.
+    pub on_demand: bool,
     /// Where the host's files are, unless that is `/`.
     pub host_root: Option<PathBuf>,
 }
@@ -57,11 +63,21 @@ impl Options {
         self.keys.iter().any(|key| key.needs_cgroups()) || !self.scope.cgroups.is_empty()
     }
 
+    pub(super) fn interest(&self) -> Interest {
+        Interest { pid: None, keys: self.keys.clone(), line_size: self.line_size }
+    }
+
+    /// An address means something only in its process.
+    pub(super) fn needs_pids(&self) -> bool {
+        self.keys.iter().any(|key| key.needs_pids()) || !self.interest().is_empty()
+    }
+
     pub(super) fn request(&self) -> Request {
         Request {
             rate: self.rate,
             default_frequency: self.pace.frequency(),
             ldlat: self.ldlat,
+            default_ldlat: self.default_ldlat.unwrap_or(Sampling::MIN_LDLAT),
             operations: self.operations,
             mode: self.scope.mode,
         }
@@ -75,8 +91,7 @@ impl Options {
 
     /// Refuses what would sample nothing, or the wrong thing.
     pub(super) fn check(&self, host: &Host) -> Result<()> {
-        let by_id = self.keys.iter().any(|key| key.needs_pids());
-        if (by_id || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
+        if (self.needs_pids() || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
             return Err(diagnosis::foreign_pid_namespace());
         }
         let online = host.online_cpus()?;

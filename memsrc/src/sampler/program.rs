@@ -13,8 +13,10 @@ use aya::{
 use aya_log::EbpfLogger;
 use memsrc_common::{
     config::{self, Config},
+    spots::{EPOCHS, Focus},
     tables::{CpuCounts, PID_WORDS, pid_bit},
 };
+use perf_event_open_sys::bindings as sys;
 use rustix::io::Errno;
 
 use super::{
@@ -26,7 +28,7 @@ use super::{
 use crate::{
     diagnosis,
     error::{Context, Kind, Result},
-    host::{Host, MemoryBlocks},
+    host::{Host, MemoryBlocks, expanders_are_cxl},
     pmu::{Plan, Program},
     profile::{Key, Mode, Source},
 };
@@ -35,21 +37,28 @@ use crate::{
 const OBJECT: &[u8] = include_bytes!("memsrc.bpf.o");
 /// Room for 1,800 cgroups that come or go before the loader wakes up.
 const CGROUP_RING_BYTES: u32 = 1 << 19;
+const CPUS_OF_A_LARGE_MACHINE: usize = 16;
 
 pub struct Loaded {
     ebpf: Ebpf,
     tables: Tables,
     logger: EbpfLogger<&'static dyn log::Log>,
+    config: Config,
+    follows_mappings: bool,
 }
 
 impl Loaded {
     pub fn new(host: &Host, plan: &Plan, options: &Options) -> Result<Self> {
         let source = plan.sampling.source;
         let kernel = Kernel::probe(host, source, options.needs_cgroups())?;
-        let blocks =
-            (source == Source::Faults && host.node_count() > 1).then(|| host.memory_blocks());
-        let config =
-            Config { layout: kernel.layout, ..settings(host, plan, options, blocks.as_ref())? };
+        let (blocks, spots) = (blocks(host, source, &kernel), spots(host, options, &kernel)?);
+        let config = Config {
+            layout: kernel.layout,
+            spots,
+            ..settings(host, plan, options, blocks.as_ref())?
+        };
+        let [spot_slots, stack_slots] =
+            [spots.spot_bits, spots.stack_bits].map(|bits| if bits == 0 { 1 } else { 2 << bits });
         let mut object = OBJECT.to_vec();
         kernel.link(&mut object);
 
@@ -70,12 +79,17 @@ impl Loaded {
                 "CGROUP_CHANGES",
                 if options.needs_cgroups() { CGROUP_RING_BYTES } else { 1 },
             )
+            .map_max_entries("SPOT_TABLE", spot_slots)
+            .map_max_entries("SPOT_CLAIMS", spot_slots)
+            .map_max_entries("STACK_TABLE", stack_slots)
+            .map_max_entries("STACK_CLAIMS", stack_slots)
+            .map_max_entries("EPOCH_TABLE", if spots.spot_bits == 0 { 1 } else { EPOCHS })
             .load(&object)
             .refused(host, "create the maps")?;
         let logger = EbpfLogger::init(&mut ebpf).refused(host, "open the program's log")?;
-        let tables = Tables::take(&mut ebpf, config.keys, options.operations)
-            .refused(host, "open the maps")?;
-        let mut loaded = Self { ebpf, tables, logger };
+        let tables =
+            Tables::take(&mut ebpf, &config, options.operations).refused(host, "open the maps")?;
+        let mut loaded = Self { ebpf, tables, logger, config, follows_mappings: false };
 
         if let Some(blocks) = blocks {
             loaded.fill_blocks(&blocks).cannot("tell the program where memory is")?;
@@ -92,6 +106,36 @@ impl Loaded {
             loaded.hook(host, "memsrc_rmdir", "cgroup_rmdir")?;
         }
         Ok(loaded)
+    }
+
+    /// Has the events of `plan` fill the fields that this program reads.
+    pub fn complete(&self, plan: &mut Plan) {
+        let Config { spots, block_shift, .. } = self.config;
+        let tells_cxl = block_shift != 0 && plan.sampling.source == Source::Pebs;
+        plan.sampling.reported.cxl |= tells_cxl;
+        for event in plan.groups.iter_mut().map(|group| &mut group.event) {
+            let fields = [
+                (spots.spot_bits != 0, sys::PERF_SAMPLE_ADDR),
+                (spots.page_size.on(), sys::PERF_SAMPLE_DATA_PAGE_SIZE),
+                (tells_cxl, sys::PERF_SAMPLE_PHYS_ADDR),
+                // The kernel refuses a program that takes stacks on a precise event without it.
+                (spots.stack_bits != 0 && event.precise != 0, sys::PERF_SAMPLE_CALLCHAIN),
+            ];
+            event.fields |= fields
+                .iter()
+                .filter(|(wanted, _)| *wanted)
+                .map(|&(_, field)| u64::from(field))
+                .sum::<u64>();
+        }
+    }
+
+    pub fn focus(&mut self, host: &Host, focus: Focus) -> Result<()> {
+        if !std::mem::replace(&mut self.follows_mappings, true) {
+            self.hook(host, "memsrc_map", "vm_unmapped_area")?;
+        }
+        let words: [u64; 3] = bytemuck::must_cast(focus);
+        let map = self.map(".data.focus").and_then(Array::<_, [u64; 3]>::try_from);
+        map.and_then(|mut map| map.set(0, words, 0)).cannot("tell the program what to locate")
     }
 
     /// Hands a map over. It must be kept for as long as programs may be loaded.
@@ -136,7 +180,8 @@ impl Loaded {
 
     /// Each entry point is verified when it is first needed.
     pub fn entry_point(&mut self, host: &Host, program: Program) -> Result<BorrowedFd<'_>> {
-        let program: &mut PerfEvent = self.program(program.symbol())?;
+        let suffix = if self.config.spots.spot_bits == 0 { "" } else { "_at" };
+        let program: &mut PerfEvent = self.program(&format!("{}{suffix}", program.symbol()))?;
         if program.fd().is_err() {
             program.load().refused(host, "load the kernel program")?;
         }
@@ -144,9 +189,9 @@ impl Loaded {
     }
 
     /// Takes out all that has been counted.
-    pub fn drain(&mut self) -> Result<Drained> {
+    pub fn drain(&mut self, with_spots: bool) -> Result<Drained> {
         self.logger.flush();
-        self.tables.drain().cannot("drain the kernel's tables")
+        self.tables.drain(with_spots).cannot("drain the kernel's tables")
     }
 
     pub fn cpu_counts(&self) -> Result<CpuCounts> {
@@ -161,6 +206,31 @@ impl Loaded {
             not_memory: sum.not_memory + cpu.not_memory,
         }))
     }
+}
+
+/// The nodes of physical memory, where they tell something.
+fn blocks(host: &Host, source: Source, kernel: &Kernel) -> Option<MemoryBlocks> {
+    let may_tell_cxl = source == Source::Pebs
+        && kernel.walks_page_tables
+        && expanders_are_cxl(host.processor().name());
+    let blocks = (host.node_count() > 1 && (source == Source::Faults || may_tell_cxl))
+        .then(|| host.memory_blocks())?;
+    (source == Source::Faults || blocks.has_expander()).then_some(blocks)
+}
+
+/// Data has many more addresses than code, and the tables must hold a tenth of a second.
+fn spots(host: &Host, options: &Options, kernel: &Kernel) -> Result<config::Spots> {
+    let (interest, by) = (options.interest(), |key| options.keys.contains(&key));
+    if interest.is_empty() && !options.on_demand {
+        return Ok(config::Spots::default());
+    }
+    let large = u8::from(host.online_cpus()?.len() > CPUS_OF_A_LARGE_MACHINE);
+    Ok(config::Spots {
+        spot_bits: large + if interest.needs_data() { 18 } else { 16 },
+        stack_bits: if by(Key::Stack) { 2 * large + 13 } else { 0 },
+        page_size: (kernel.walks_page_tables && options.keys.iter().any(|key| key.needs_data()))
+            .into(),
+    })
 }
 
 fn settings(
@@ -179,11 +249,11 @@ fn settings(
         loader: if command { loader(host)? } else { config::Loader::default() },
         block_shift: blocks.map_or(0, |blocks| blocks.shift),
         keys: config::Keys {
-            process: options.keys.iter().any(|key| key.needs_pids()).into(),
+            process: options.needs_pids().into(),
             cgroup: options.keys.iter().any(|key| key.needs_cgroups()).into(),
             detailed: [Key::Tid, Key::Comm, Key::Cpu, Key::Node].into_iter().any(by).into(),
             tid: by(Key::Tid).into(),
-            thread_name: Key::names_threads(&options.keys).into(),
+            thread_name: (Key::names_threads(&options.keys) && options.line_size.is_none()).into(),
             cpu: by(Key::Cpu).into(),
             node: by(Key::Node).into(),
         },

@@ -15,7 +15,9 @@ use aya::{
 use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions};
 use memsrc_common::{
-    config::{Keys, Switch},
+    config::{Config, Keys, Switch},
+    sample::Class,
+    spots::{Spot, Stack},
     tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS},
 };
 
@@ -25,10 +27,15 @@ use crate::{
     profile::{Cgroup, Name, Operations, Owner, Process, Sink},
 };
 
+const CLAIMS_AT_ONCE: usize = 16;
+const _: () = assert!(SPARE_CELLS.is_multiple_of(CLAIMS_AT_ONCE));
+
 pub struct Tables {
-    rows: Table<Row, ROWS>,
-    cells: Table<Cell, CELLS>,
-    spares: Table<Cell, SPARE_CELLS>,
+    rows: Table<Row>,
+    cells: Table<Cell>,
+    spares: Table<Cell>,
+    spots: Table<Spot>,
+    stacks: Table<Stack>,
     filling: Array<MapData, u32>,
     generation: usize,
     grace: Grace,
@@ -38,21 +45,37 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn take(ebpf: &mut Ebpf, keys: Keys, operations: Operations) -> Result<Self, MapError> {
+    pub fn take(
+        ebpf: &mut Ebpf,
+        config: &Config,
+        operations: Operations,
+    ) -> Result<Self, MapError> {
+        let slots = |bits: u8| if bits == 0 { 0 } else { 1_usize << bits };
         let mut take = |name| take_map(ebpf, name);
         Ok(Self {
-            rows: Table::new(take("ROW_TABLE")?, take("ROW_CLAIMS")?),
-            cells: Table::new(take("CELL_TABLE")?, take("CELL_CLAIMS")?),
-            spares: Table::new(take("SPARE_TABLE")?, take("SPARE_CLAIMS")?),
+            rows: Table::new(take("ROW_TABLE")?, take("ROW_CLAIMS")?, ROWS),
+            cells: Table::new(take("CELL_TABLE")?, take("CELL_CLAIMS")?, CELLS),
+            spares: Table::new(take("SPARE_TABLE")?, take("SPARE_CLAIMS")?, SPARE_CELLS),
+            spots: Table::new(
+                take("SPOT_TABLE")?,
+                take("SPOT_CLAIMS")?,
+                slots(config.spots.spot_bits),
+            ),
+            stacks: Table::new(
+                take("STACK_TABLE")?,
+                take("STACK_CLAIMS")?,
+                slots(config.spots.stack_bits),
+            ),
             filling: take(".data.filling")?.try_into()?,
             generation: 0,
             grace: Grace::new()?,
-            keys,
+            keys: config.keys,
             operations,
         })
     }
 
-    pub fn drain(&mut self) -> Result<Drained, MapError> {
+    /// The tables of spots are not even mapped until a drain is `with_spots`.
+    pub fn drain(&mut self, with_spots: bool) -> Result<Drained, MapError> {
         let idle = self.generation;
         self.generation = (idle + 1) % GENERATIONS;
         self.filling.set(0, u32::from(self.generation == 1), 0)?;
@@ -60,7 +83,9 @@ impl Tables {
 
         let (rows, mut cells) = (self.rows.empty(idle)?, self.cells.empty(idle)?);
         cells.extend(self.spares.empty(idle)?);
-        Ok(Drained { rows, cells, keys: self.keys, operations: self.operations })
+        let spots = if with_spots { self.spots.empty(idle)? } else { Vec::new() };
+        let stacks = self.stacks.empty(idle)?;
+        Ok(Drained { rows, cells, spots, stacks, keys: self.keys, operations: self.operations })
     }
 }
 
@@ -72,6 +97,8 @@ pub fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map, MapError> {
 pub struct Drained {
     rows: Vec<(usize, Row)>,
     cells: Vec<(usize, Cell)>,
+    spots: Vec<(usize, Spot)>,
+    stacks: Vec<(usize, Stack)>,
     keys: Keys,
     operations: Operations,
 }
@@ -80,6 +107,50 @@ impl Drained {
     /// How full the fuller table was, from 0 to 1.
     pub fn fill(&self) -> f64 {
         f64::max(self.rows.len() as f64 / ROWS as f64, self.cells.len() as f64 / CELLS as f64)
+    }
+
+    /// Each with the slot of its row, and its class.
+    pub fn spots(&self) -> impl Iterator<Item = (usize, Class, &Spot)> {
+        let spots = self
+            .spots
+            .iter()
+            .filter_map(|(_, spot)| spot.key.tag.parts().map(|(row, class)| (row, class, spot)));
+        spots.filter(|(_, class, _)| self.operations.include(class.op))
+    }
+
+    /// From the innermost frame outwards.
+    pub fn stack(&self, spot: &Spot) -> Option<impl Iterator<Item = u64>> {
+        let stack = in_slot(&self.stacks, (spot.key.stack as usize).checked_sub(1)?)?;
+        Some(
+            [&stack.kernel[..], &stack.user]
+                .into_iter()
+                .flat_map(|frames| frames.iter().copied().take_while(|&frame| frame != 0)),
+        )
+    }
+
+    pub fn owner(&self, row: usize, cgroups: Option<&Cgroups>) -> Option<Owner> {
+        let key = &in_slot(&self.rows, row)?.key;
+        Some(owner(
+            key,
+            self.keys,
+            cgroups.filter(|_| self.keys.cgroup.on()).map(|all| all.get(key.cgroup)),
+        ))
+    }
+
+    /// The samples of the processes that `wanted` picks which got no spot.
+    pub fn samples_in_cells(&self, wanted: impl Fn(u32) -> bool) -> u64 {
+        let counts = |cell: &&Cell| {
+            cell.tag.parts().is_some_and(|(row, class)| {
+                self.operations.include(class.op)
+                    && in_slot(&self.rows, row).is_some_and(|row| wanted(row.key.pid))
+            })
+        };
+        self.cells
+            .iter()
+            .map(|(_, cell)| cell)
+            .filter(counts)
+            .map(|cell| cell.counters.samples)
+            .sum()
     }
 
     pub fn add_to(self, sink: &mut dyn Sink, cgroups: Option<&Cgroups>) {
@@ -107,27 +178,34 @@ impl Drained {
     }
 }
 
-/// A table of `SLOTS`, and their claims.
-struct Table<T, const SLOTS: usize> {
-    slots: Generations<T, SLOTS>,
-    claims: Generations<Claim, SLOTS>,
+fn in_slot<T>(table: &[(usize, T)], slot: usize) -> Option<&T> {
+    Some(&table[table.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?].1)
 }
 
-impl<T: Pod, const SLOTS: usize> Table<T, SLOTS> {
-    fn new(slots: Map, claims: Map) -> Self {
-        Self { slots: Generations::new(slots), claims: Generations::new(claims) }
+/// A table's slots, and their claims.
+struct Table<T> {
+    slots: Generations<T>,
+    claims: Generations<Claim>,
+}
+
+impl<T: Pod> Table<T> {
+    fn new(slots: Map, claims: Map, size: usize) -> Self {
+        Self { slots: Generations::new(slots, size), claims: Generations::new(claims, size) }
     }
 
     /// Frees the claimed slots of an idle generation, and returns their numbers and contents.
     fn empty(&mut self, generation: usize) -> Result<Vec<(usize, T)>, MapError> {
-        let claims = self.claims.get(generation)?.iter_mut().enumerate();
-        let claimed: Vec<_> = claims
-            .filter(|(_, claim)| **claim != 0)
-            .map(|(slot, claim)| {
-                *claim = 0;
-                slot
-            })
-            .collect();
+        let mut claimed = Vec::new();
+        // Most are free, and a group of them is passed over in a few instructions.
+        let (groups, _) = self.claims.get(generation)?.as_chunks_mut::<CLAIMS_AT_ONCE>();
+        for (index, group) in groups
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, group)| group.iter().fold(0, |any, claim| any | claim) != 0)
+        {
+            let slots = (index * CLAIMS_AT_ONCE..).zip(std::mem::take(group));
+            claimed.extend(slots.filter_map(|(slot, claim)| (claim != 0).then_some(slot)));
+        }
         if claimed.is_empty() {
             return Ok(Vec::new());
         }
@@ -142,20 +220,23 @@ impl<T: Pod, const SLOTS: usize> Table<T, SLOTS> {
 
 /// An array map. Each generation is mapped when it is first needed, since all that is mapped
 /// counts as this process's memory.
-struct Generations<T, const SLOTS: usize> {
+struct Generations<T> {
     map: Map,
+    /// Of one generation.
+    size: usize,
     windows: [Option<Window<T>>; GENERATIONS],
 }
 
-impl<T: Pod, const SLOTS: usize> Generations<T, SLOTS> {
-    fn new(map: Map) -> Self {
-        Self { map, windows: Default::default() }
+impl<T: Pod> Generations<T> {
+    fn new(map: Map, size: usize) -> Self {
+        Self { map, size, windows: Default::default() }
     }
 
     fn get(&mut self, generation: usize) -> Result<&mut [T], MapError> {
         Ok(match &mut self.windows[generation] {
             Some(window) => window,
-            unmapped => unmapped.insert(Window::map(&self.map, generation * SLOTS, SLOTS)?),
+            None if self.size == 0 => &mut [],
+            unmapped => unmapped.insert(Window::map(&self.map, generation * self.size, self.size)?),
         })
     }
 }

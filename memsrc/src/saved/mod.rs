@@ -156,7 +156,7 @@ impl Saved {
     fn of(name: &str, document: Document<Vec<SavedRow>>) -> Result<Self, String> {
         let Document { sampling, scope, by, rows, mut notes, .. } = document;
         if by.is_empty() {
-            return Err("`by` names no key".into());
+            return Err("`by` names no key, as in what `memsrc lines` writes".into());
         }
         let reported = sampling.reports.unwrap_or_else(|| rows::reported(&rows));
         let mut profile = rows::profile(&rows, &by, &mut notes)?;
@@ -211,7 +211,9 @@ impl Saved {
                 Key::Container => by(Key::Cgroup),
                 Key::Pod => by(Key::Cgroup) || by(Key::Container),
                 Key::Node => by(Key::Cpu) && !self.run.machine.nodes.is_empty(),
-                Key::Tid | Key::Cgroup | Key::Cpu => false,
+                Key::Symbol => by(Key::Line),
+                Key::Stack => by(Key::Symbol) || by(Key::Line),
+                Key::Tid | Key::Cgroup | Key::Cpu | Key::Line | Key::Mapping | Key::Object => false,
             }
     }
 }

@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use crate::{
     names,
     profile::{
-        Cgroup, Container, Counts, Key, Latency, Name, Names, Owner, Pod, Process, Profile,
-        Reported, Sink, short_id,
+        Cgroup, Container, Counts, Frame, Key, Latency, Name, Names, Owner, Pod, Process, Profile,
+        Region, RegionKind, Reported, Sink, Site, Symbol, short_id,
     },
 };
 
@@ -34,6 +34,17 @@ pub struct SavedRow {
     pod_uid: Option<String>,
     cpu: Option<u32>,
     node: Option<u32>,
+    symbol: Option<Rc<str>>,
+    binary: Option<Rc<str>>,
+    line: Option<String>,
+    function: Option<Rc<str>>,
+    mapping: Option<Rc<str>>,
+    mapping_kind: Option<RegionKind>,
+    mapping_start: Option<String>,
+    mapping_size: Option<u64>,
+    object: Option<Rc<str>>,
+    object_binary: Option<Rc<str>>,
+    page_sizes: Option<Vec<(u64, u64)>>,
     #[serde(default)]
     other: bool,
     samples: u64,
@@ -124,6 +135,14 @@ pub fn profile(rows: &[SavedRow], by: &[Key], notes: &mut Vec<String>) -> Result
             }
             tally.add_counts(op, level, &counts);
         }
+        let pages = row.page_sizes.as_deref().unwrap_or_default();
+        samples += pages.iter().map(|&(_, samples)| u128::from(samples)).sum::<u128>();
+        if samples > MOST_SAMPLES {
+            return Err(in_row("its figures are too large".into()));
+        }
+        for &(size, samples) in pages {
+            tally.add_pages(size, samples);
+        }
     }
     if without_levels {
         notes.push("The file counts HITM, TLB misses and locks by row alone, so the level that has them here is arbitrary.".into());
@@ -157,6 +176,32 @@ impl SavedRow {
             pod: names.pod,
             cpu: self.cpu,
             node: self.node,
+            site: Some(self.site())
+                .filter(|site| *site != Site::default() || by.contains(&Key::Object))
+                .map(Rc::new),
+        }
+    }
+
+    fn site(&self) -> Site {
+        let symbol = |name: &Option<Rc<str>>, binary: &Option<Rc<str>>| {
+            name.clone().map(|name| Symbol { name, binary: binary.clone() })
+        };
+        let source = self.line.as_ref().and_then(|line| line.rsplit_once(':'));
+        let source = source.and_then(|(file, line)| Some((file.into(), line.parse().ok()?)));
+        let start = self
+            .mapping_start
+            .as_ref()
+            .and_then(|start| u64::from_str_radix(start.trim_start_matches("0x"), 16).ok());
+        Site {
+            symbol: symbol(&self.symbol, &self.binary),
+            line: symbol(&self.function, &self.binary).map(|function| Frame { function, source }),
+            region: self.mapping.clone().map(|name| Region {
+                kind: self.mapping_kind.unwrap_or(RegionKind::Unknown),
+                name,
+                extent: start.zip(self.mapping_size),
+            }),
+            object: symbol(&self.object, &self.object_binary),
+            stack: None,
         }
     }
 

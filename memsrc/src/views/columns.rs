@@ -8,7 +8,8 @@ use super::{
     text::harmless,
 };
 use crate::profile::{
-    Key, Name, Owner, Place, Report, Row, Sampling, Sort, Source, Tally, short_id,
+    Frame, Key, Name, Owner, Place, Region, RegionKind, Report, Row, Sampling, Site, Sort, Source,
+    Tally, file_name, short_id,
 };
 
 /// With fewer samples than this, a share is off by more than ten points one time in twenty.
@@ -28,6 +29,14 @@ pub enum Column {
     Pod,
     Cpu,
     Node,
+    Symbol,
+    /// That of the symbol.
+    Binary,
+    Line,
+    /// That of the line, which may have been inlined into the symbol.
+    Function,
+    Mapping,
+    Object,
     WaitShare,
     AccessShare,
     Accesses,
@@ -37,6 +46,8 @@ pub enum Column {
     Mean,
     P99,
     Hitm,
+    TlbMisses,
+    PageSize,
     Samples,
 }
 
@@ -46,17 +57,23 @@ impl Column {
         let names = |key: &Key| matches!(key, Key::Pid | Key::Tid | Key::Comm);
         let last_name = by.iter().rposition(names);
         let columns = by.iter().enumerate().flat_map(|(index, key)| {
-            let own = match key {
-                Key::Pid => Some(Self::Pid),
-                Key::Tid => Some(Self::Tid),
-                Key::Comm => None,
-                Key::Cgroup => Some(Self::Cgroup),
-                Key::Container => Some(Self::Container { with_pod: !by.contains(&Key::Pod) }),
-                Key::Pod => Some(Self::Pod),
-                Key::Cpu => Some(Self::Cpu),
-                Key::Node => Some(Self::Node),
+            let own: &[_] = match key {
+                Key::Pid => &[Self::Pid],
+                Key::Tid => &[Self::Tid],
+                Key::Comm | Key::Stack => &[],
+                Key::Cgroup => &[Self::Cgroup],
+                Key::Container if by.contains(&Key::Pod) => &[Self::Container { with_pod: false }],
+                Key::Container => &[Self::Container { with_pod: true }],
+                Key::Pod => &[Self::Pod],
+                Key::Cpu => &[Self::Cpu],
+                Key::Node => &[Self::Node],
+                Key::Symbol if by.contains(&Key::Line) => &[Self::Symbol],
+                Key::Symbol => &[Self::Symbol, Self::Binary],
+                Key::Line => &[Self::Line, Self::Function],
+                Key::Mapping => &[Self::Mapping],
+                Key::Object => &[Self::Object],
             };
-            own.into_iter().chain((Some(index) == last_name).then_some(Self::Name))
+            own.iter().copied().chain((Some(index) == last_name).then_some(Self::Name))
         });
         columns.collect()
     }
@@ -66,10 +83,12 @@ impl Column {
         let mut columns = Self::naming(&report.by);
         let op = report.run.sampling.main_op();
         let seen = |place: Place| report.total.accesses_at(op, place.holds()) > 0;
+        let by_data = report.by.iter().any(|key| key.needs_data());
         if op == Op::Fault {
             let shown = |&place: &Place| matches!(place, Place::Dram | Place::Io) || seen(place);
             columns.extend([Self::AccessShare, Self::Accesses]);
             columns.extend(Place::ALL.into_iter().filter(shown).map(Self::Faults));
+            columns.extend(by_data.then_some(Self::PageSize));
             columns.extend((!report.run.sampling.is_exact()).then_some(Self::Samples));
             return columns;
         }
@@ -83,6 +102,7 @@ impl Column {
         if op == Op::Load {
             columns.extend([Self::Mean, Self::P99, Self::Hitm]);
         }
+        columns.extend([Self::TlbMisses, Self::PageSize].into_iter().filter(|_| by_data));
         columns.push(Self::Samples);
         columns
     }
@@ -102,6 +122,14 @@ impl Column {
             Self::Pod => "POD",
             Self::Cpu => "CPU",
             Self::Node => "NODE",
+            Self::Symbol => "SYMBOL",
+            Self::Binary => "BINARY",
+            Self::Line => "LINE",
+            Self::Function => "FUNCTION",
+            Self::Mapping => "MAPPING",
+            Self::Object => "OBJECT",
+            Self::TlbMisses => "TLB%",
+            Self::PageSize => "PAGE",
             Self::WaitShare => "WAIT%",
             Self::AccessShare => "SHARE%",
             Self::Accesses => "FAULTS",
@@ -133,20 +161,37 @@ impl Column {
 
     fn content(self) -> Content {
         match self {
-            Self::Name | Self::Cgroup | Self::Container { .. } | Self::Pod => Content::Name,
+            Self::Name
+            | Self::Cgroup
+            | Self::Container { .. }
+            | Self::Pod
+            | Self::Symbol
+            | Self::Binary
+            | Self::Line
+            | Self::Function
+            | Self::Mapping
+            | Self::Object => Content::Name,
             Self::Bar => Content::Text,
             _ => Content::Figure,
         }
     }
 
-    fn need(self, sort: Sort) -> Need {
-        match (self, sort) {
+    fn need(self, report: &Report) -> Need {
+        let long_names = report.by.iter().any(|key| key.needs_sites());
+        match (self, report.sort) {
             (Self::Bar, _) => Need::Decoration,
             (Self::P99, Sort::P99) | (Self::Mean, Sort::Latency) | (Self::Hitm, Sort::Hitm) => {
                 Need::Essential
             }
+            (Self::P99 | Self::Share(Place::Lfb | Place::L2 | Place::L3 | Place::Other), _)
+                if long_names =>
+            {
+                Need::Decoration
+            }
             (Self::P99 | Self::Share(Place::Io), _) => Need::Extra,
-            (Self::Mean | Self::Hitm | Self::Share(Place::L2 | Place::Other), _) => Need::Detail,
+            (Self::Binary | Self::Mean | Self::Hitm | Self::Share(Place::L2 | Place::Other), _) => {
+                Need::Detail
+            }
             _ => Need::Essential,
         }
     }
@@ -182,6 +227,23 @@ impl Column {
             }
             Self::Cpu => owner.cpu.map(|cpu| cpu.to_string()),
             Self::Node => owner.node.map(|node| node.to_string()),
+            Self::Symbol | Self::Line | Self::Mapping | Self::Object if owner.site.is_none() => {
+                Some("(no room)".into())
+            }
+            _ => self.site_label(owner.site.as_ref()?).map(|label| harmless(&label).into_owned()),
+        }
+    }
+
+    fn site_label(self, site: &Site) -> Option<String> {
+        match self {
+            Self::Symbol => Some(site.symbol.as_ref()?.name.to_string()),
+            Self::Binary => Some(file_name(site.symbol.as_ref()?.binary.as_ref()?).into()),
+            Self::Line => short_line(site.line.as_ref()?),
+            Self::Function => Some(site.line.as_ref()?.function.name.to_string()),
+            Self::Mapping => site.region.as_ref().map(region_label),
+            Self::Object => {
+                Some(site.object.as_ref().map_or("(no global)", |object| &object.name).into())
+            }
             _ => None,
         }
     }
@@ -196,7 +258,7 @@ impl Column {
             (None, None) if says_other == Some(&self) => "(other)".into(),
             (None, None) => String::new(),
         });
-        Filled::new(self.title(report), self.content(), self.need(report.sort), cells)
+        Filled::new(self.title(report), self.content(), self.need(report), cells)
     }
 
     fn figure(self, report: &Report, tally: &Tally) -> Option<String> {
@@ -213,7 +275,18 @@ impl Column {
             | Self::Container { .. }
             | Self::Pod
             | Self::Cpu
-            | Self::Node => return None,
+            | Self::Node
+            | Self::Symbol
+            | Self::Binary
+            | Self::Line
+            | Self::Function
+            | Self::Mapping
+            | Self::Object => return None,
+            Self::TlbMisses if sampling.reported.tlb => {
+                let counts = tally.counts(|done, _| done == op);
+                number::percent(number::share(counts.tlb_miss as f64, counts.samples as f64))
+            }
+            Self::PageSize => page_size(tally),
             Self::WaitShare => of_total(&|tally| tally.wait() as f64),
             Self::AccessShare => of_total(&|tally| tally.accesses(op) as f64),
             Self::Accesses => number::count(tally.accesses(op)),
@@ -225,10 +298,38 @@ impl Column {
             Self::Mean => number::cycles(tally.waiting_latency().mean()),
             Self::P99 => number::cycles(tally.waiting_latency().p99().map(|p99| p99 as f64)),
             Self::Hitm if sampling.reported.hitm => number::count(tally.sum(|counts| counts.hitm)),
-            Self::Hitm => NOT_AVAILABLE.into(),
+            Self::Hitm | Self::TlbMisses => NOT_AVAILABLE.into(),
             Self::Samples if is_rough(tally, sampling) => format!("~{}", tally.samples()),
             Self::Samples => number::count(tally.samples()),
         })
+    }
+}
+
+/// `slot.c:212`.
+pub fn short_line(frame: &Frame) -> Option<String> {
+    frame.line().map(|line| file_name(&line).into())
+}
+
+pub fn region_label(Region { kind, name, extent }: &Region) -> String {
+    let name = harmless(name);
+    match (kind, extent) {
+        (_, Some((start, size))) => format!("{name} {} at {start:#x}", number::bytes(*size)),
+        (RegionKind::Binary, _) => format!("{} (globals)", file_name(&name)),
+        (RegionKind::Shared, _) => format!("{name} (shared)"),
+        _ => name.into(),
+    }
+}
+
+fn page_size(tally: &Tally) -> String {
+    let all: u64 = tally.pages().iter().map(|(_, samples)| samples).sum();
+    match tally.pages().iter().max_by_key(|(_, samples)| samples) {
+        None => NOT_AVAILABLE.into(),
+        Some(&(size, samples)) if samples == all => number::bytes(size),
+        Some(&(size, samples)) => format!(
+            "{}% {}",
+            number::percent(number::share(samples as f64, all as f64)),
+            number::bytes(size)
+        ),
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     diff::{Change, Diff, FALSE_ALARMS, FEWEST_SAMPLES, Metric, Row, Verdict},
-    profile::{Key, Source},
+    profile::{Key, Run, Source},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -58,6 +58,15 @@ pub fn caveats(diff: &Diff) -> Vec<String> {
             .chain(run.notes.clone())
             .map(move |note| format!("{side}: {}", harmless(&note)))
     });
+    let shape = |Run { scope, .. }: &Run| {
+        (
+            scope.mode,
+            scope.pids.is_empty(),
+            scope.command.is_some(),
+            scope.cgroups.is_empty(),
+            scope.cpus.clone(),
+        )
+    };
     let differences = [
         (
             before.machine.cpu.is_some()
@@ -65,10 +74,8 @@ pub fn caveats(diff: &Diff) -> Vec<String> {
                 && before.machine.cpu != after.machine.cpu,
             "The processors differ.",
         ),
-        (
-            before.scope.mode != after.scope.mode,
-            "The two do not cover the same of user space and kernel.",
-        ),
+        (shape(before) != shape(after), "The two have different scopes."),
+        (diff.ignores_stores, "Loads are compared; -t store compares the stores."),
     ];
     of_runs
         .chain(differences.into_iter().filter(|(differ, _)| *differ).map(|(_, note)| note.into()))
@@ -89,6 +96,8 @@ pub fn conclusion(diff: &Diff) -> String {
         (Verdict::Regression, "REGRESSION"),
         (Verdict::Improvement, "Improvement"),
         (Verdict::Changed, "Other changes"),
+        (Verdict::OnlyAfter, "New samples"),
+        (Verdict::OnlyBefore, "No more samples"),
     ];
     let findings: Vec<_> =
         findings.into_iter().filter_map(|(verdict, what)| of(verdict, what)).collect();
@@ -105,7 +114,14 @@ fn write_table(diff: &Diff, rows: &[Row], width: usize, out: &mut dyn Write) -> 
     let sides = ["Before", "After"].into_iter().zip(&diff.runs).zip(diff.total.samples).map(
         |((side, run), samples)| {
             let file = harmless(run.file.as_deref().unwrap_or_default());
-            (side, format!("{file}: {}; {}", summary::source(run), count_of(samples, "sample")))
+            (
+                side,
+                format!(
+                    "{file}: {}; {}",
+                    summary::source(run),
+                    count_of(samples, run.sampling.main_op().name())
+                ),
+            )
         },
     );
     write_labelled(sides.chain(caveats(diff).into_iter().map(|note| ("Note", note))), width, out)?;
@@ -261,7 +277,14 @@ struct ChangeJson {
 fn write_json(diff: &Diff, rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
     let mut fields = OwnerField::of(&diff.by);
     fields.retain(|field| {
-        !matches!(field, OwnerField::Pid | OwnerField::Tid | OwnerField::ContainerId)
+        !matches!(
+            field,
+            OwnerField::Pid
+                | OwnerField::Tid
+                | OwnerField::ContainerId
+                | OwnerField::MappingStart
+                | OwnerField::MappingSize
+        )
     });
     let change = |&Change { metric, before, after, interval, verdict }: &Change| ChangeJson {
         figure: metric.name(),

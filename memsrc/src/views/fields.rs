@@ -20,6 +20,16 @@ pub enum OwnerField {
     Namespace,
     Cpu,
     Node,
+    Symbol,
+    Binary,
+    Line,
+    Function,
+    Mapping,
+    MappingKind,
+    MappingStart,
+    MappingSize,
+    Object,
+    ObjectBinary,
     /// The name of a thread's process.
     Process,
     Started,
@@ -46,6 +56,13 @@ impl OwnerField {
             Key::Pod => &[Self::Pod, Self::Namespace],
             Key::Cpu => &[Self::Cpu],
             Key::Node => &[Self::Node],
+            Key::Symbol => &[Self::Symbol, Self::Binary],
+            Key::Line => &[Self::Line, Self::Function, Self::Symbol, Self::Binary],
+            Key::Mapping => {
+                &[Self::Mapping, Self::MappingKind, Self::MappingStart, Self::MappingSize]
+            }
+            Key::Object => &[Self::Object, Self::ObjectBinary],
+            Key::Stack => &[],
         });
         let fields: Vec<_> = fields.flatten().copied().collect();
         let lasts =
@@ -87,6 +104,16 @@ impl OwnerField {
             Self::Namespace => "namespace",
             Self::Cpu => "cpu",
             Self::Node => "node",
+            Self::Symbol => "symbol",
+            Self::Binary => "binary",
+            Self::Line => "line",
+            Self::Function => "function",
+            Self::Mapping => "mapping",
+            Self::MappingKind => "mapping_kind",
+            Self::MappingStart => "mapping_start",
+            Self::MappingSize => "mapping_size",
+            Self::Object => "object",
+            Self::ObjectBinary => "object_binary",
             Self::Process => "process",
             Self::Started => "started_ns",
             Self::CgroupId => "cgroup_id",
@@ -96,7 +123,18 @@ impl OwnerField {
 
     pub fn value(self, owner: &Owner) -> Option<OwnerValue<'_>> {
         use OwnerValue::{Number, Text};
+        let site = owner.site.as_deref();
         Some(match self {
+            Self::Symbol => Text((*site?.symbol.as_ref()?.name).into()),
+            Self::Binary => Text(site?.symbol.as_ref()?.binary.as_deref()?.into()),
+            Self::Line => Text(site?.line.as_ref()?.line()?.into()),
+            Self::Function => Text((*site?.line.as_ref()?.function.name).into()),
+            Self::Mapping => Text((*site?.region.as_ref()?.name).into()),
+            Self::MappingKind => Text(site?.region.as_ref()?.kind.to_string().into()),
+            Self::MappingStart => Text(format!("{:#x}", site?.region.as_ref()?.extent?.0).into()),
+            Self::MappingSize => Number(site?.region.as_ref()?.extent?.1),
+            Self::Object => Text((*site?.object.as_ref()?.name).into()),
+            Self::ObjectBinary => Text(site?.object.as_ref()?.binary.as_deref()?.into()),
             Self::Pid => Number(owner.process?.pid.into()),
             Self::Tid => Number(owner.tid?.into()),
             Self::Comm => Text(owner.name()?.known()?.text()),

@@ -48,11 +48,13 @@ impl Serialize for Rows<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let report = self.0;
         let fields = &OwnerField::saved(&report.by);
-        let sampling = &report.run.sampling;
+        let (sampling, by_data) =
+            (&report.run.sampling, report.by.iter().any(|key| key.needs_data()));
         serializer.collect_seq(report.rows.iter().map(|Row { owner, tally }| {
             RowJson {
                 owner: OwnerJson { owner: owner.as_ref().map(Owner::with_names), fields },
                 samples: tally.samples(),
+                page_sizes: by_data.then(|| Some(tally.pages()).filter(|pages| !pages.is_empty())),
                 flags: Flags::new(&tally.counts(|_, _| true), sampling.reported),
                 levels: tally
                     .levels()
@@ -70,6 +72,9 @@ struct RowJson<'a> {
     samples: u64,
     #[serde(flatten)]
     flags: Flags,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[expect(clippy::option_option, reason = "absent if not asked for, and null if unknown")]
+    page_sizes: Option<Option<&'a [(u64, u64)]>>,
     levels: Vec<LevelFields>,
 }
 

@@ -23,6 +23,13 @@ pub fn count_of(number: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", count(number))
 }
 
+/// `4K`, `2M` or `1.5G`.
+pub fn bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let figure = format!("{:.1}", bytes as f64 / (1_u64 << (10 * power)) as f64);
+    format!("{}{}", figure.trim_end_matches(".0"), ["B", "K", "M", "G", "T"][power as usize])
+}
+
 /// A share in percent, in at most three columns. Only none is 0, and only all is 100.
 pub fn percent(share: Option<f64>) -> String {
     let Some(percent) = share.map(|share| share * 100.0) else { return NO_DATA.into() };

@@ -79,11 +79,14 @@ pub fn samples(report: &Report) -> String {
         (samples > 0).then(|| count_of(samples, &format!("{adjective}{}", op.name())))
     };
     let kinds: Vec<_> = Op::ALL.iter().filter_map(of_op).collect();
-    let kinds = if kinds.is_empty() { "none".into() } else { kinds.join(", ") };
+    let kinds = kinds.join(", ");
     let not_memory = match report.run.not_memory {
         0 => String::new(),
         samples => format!("; {} more did not touch memory", count(samples)),
     };
+    if report.total.is_empty() {
+        return format!("none{not_memory}");
+    }
     format!(
         "{kinds}; {}% of unknown level{not_memory}",
         unknown_percent(&report.total, report.run.sampling.main_op())

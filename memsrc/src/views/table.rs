@@ -15,7 +15,7 @@ use crate::profile::{Place, Report, Source};
 
 const LABEL_WIDTH: usize = 9;
 
-pub fn write(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_header(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<()> {
     let run = &report.run;
     if let Some(fallback) = summary::fallback(report) {
         writeln!(out, "{}\n", wrap(&fallback, width, 0))?;
@@ -27,7 +27,12 @@ pub fn write(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<(
     ];
     let header = summary::file(run).map(|file| ("File", file)).into_iter().chain(header);
     let notes = summary::notes(report).into_iter().map(|note| ("Note", note));
-    write_labelled(header.chain(notes), width, out)?;
+    write_labelled(header.chain(notes), width, out)
+}
+
+pub fn write(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<()> {
+    let run = &report.run;
+    write_header(report, width, out)?;
     if report.rows.is_empty() {
         let remedy = if run.file.is_some() { "Widen" } else { "Run for longer, or widen" };
         return writeln!(out, "\nNothing in scope was sampled. {remedy} the scope.");
@@ -132,6 +137,9 @@ pub fn legend(column: Column, report: &Report) -> Option<String> {
         Column::P99 => "99 in 100 of those loads were faster. Shown from 100 samples.".into(),
         Column::Hitm if sampling.reported.hitm => "Samples that took their line, modified, from another core: contended data.".into(),
         Column::Hitm => "This processor cannot report contention for cache lines.".into(),
+        Column::TlbMisses if sampling.reported.tlb => "Samples that missed every TLB. If this is high on small pages, use huge ones.".into(),
+        Column::PageSize if report.total.pages().is_empty() => "A page's size takes Linux 6.3, or a recording with --data-page-size.".into(),
+        Column::PageSize => "The size of most of its pages, with their share unless that is all.".into(),
         Column::Samples if few_samples() => format!("~ marks a row with fewer than {TRUSTED_SAMPLES}, whose figures are rough."),
         _ => return None,
     })

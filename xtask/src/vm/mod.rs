@@ -111,10 +111,8 @@ impl Guest {
             archive.install_packages(sh, "large", &LARGE_PROGRAMS)?;
         }
         let programs = cargo::programs(sh)?;
-        let (memsrc, workload) = (programs.join("memsrc"), programs.join("workload"));
-        for (name, program) in
-            [("memsrc", &*memsrc), ("workload", &workload), ("testbed", executable)]
-        {
+        let programs = ["memsrc", "workload", "subject"].map(|name| (name, programs.join(name)));
+        for (name, program) in programs.iter().chain(&[("testbed", executable.into())]) {
             archive.install(sh, &format!("usr/local/bin/{name}"), program, &userland)?;
         }
         archive.finish()?;

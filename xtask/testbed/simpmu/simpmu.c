@@ -12,6 +12,7 @@
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/perf_event.h>
+#include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <linux/version.h>
 
@@ -22,6 +23,8 @@
 /* As `Record` in ../src/pmu.rs. */
 struct record {
 	u64 data_src;
+	u64 address; /* 0: the hardware has none */
+	u64 ip; /* 0: where the writer is */
 	u32 period; /* used at a frequency; a fixed period overrides it */
 	u16 latency;
 	u16 flags;
@@ -36,9 +39,12 @@ struct record {
 #define IBS_L3MISSONLY BIT_ULL(16)
 /* Read as data_src, this is a load from DRAM. */
 #define POISON 0x1a29081042ULL
+#if HAS_SAMPLE_FLAGS
+#define ADDRESS_FIELDS (PERF_SAMPLE_ADDR | PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_DATA_PAGE_SIZE)
+#else
+#define ADDRESS_FIELDS (PERF_SAMPLE_ADDR | PERF_SAMPLE_PHYS_ADDR)
+#endif
 #define TRANSACTION_CYCLES 7777
-#define USER_IP 0x401000
-#define DATA_ADDRESS 0x7f0000001000
 
 struct cpu_state {
 	struct perf_event *events[MAX_COUNTERS];
@@ -234,8 +240,8 @@ static void fill(struct perf_event *event, const struct record *record,
 		data->data_src = word;
 		set_flag(data, PERF_SAMPLE_DATA_SRC);
 	}
-	if (wanted & PERF_SAMPLE_ADDR) {
-		data->addr = DATA_ADDRESS;
+	if (wanted & ADDRESS_FIELDS && (record->address || core->family != IBS)) {
+		data->addr = record->address ?: core->family == POWER ? ~0ULL : 0;
 		set_flag(data, PERF_SAMPLE_ADDR);
 	}
 }
@@ -269,10 +275,10 @@ static int on_nmi(unsigned int type, struct pt_regs *interrupted)
 
 	if (!record)
 		return NMI_DONE;
-	if (!(record->flags & IN_KERNEL)) {
-		regs.ip = USER_IP;
-		regs.cs = __USER_CS;
-	}
+	/* The writer's own registers give the sample a real call stack. */
+	if (!(record->flags & IN_KERNEL))
+		regs = *task_pt_regs(current);
+	regs.ip = record->ip ?: regs.ip;
 	regs.flags |= PERF_EFLAGS_EXACT;
 	/* Every counter costs the same whether it is in use or not, which keeps benchmarks fair. */
 	for (i = 0; i < MAX_COUNTERS; i++) {

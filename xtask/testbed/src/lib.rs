@@ -105,3 +105,9 @@ pub fn reap() {
         rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0));
 }
+
+/// `subject.c:N`, for the line of that file that has `words`.
+pub fn subject_line(words: &str) -> String {
+    let index = include_str!("../subject.c").lines().position(|line| line.contains(words));
+    format!("subject.c:{}", index.unwrap() + 1)
+}

@@ -52,6 +52,10 @@ impl Drop for Pmu {
 pub struct Record {
     /// The word that the driver reports.
     pub data_src: u64,
+    /// Of the data, or 0 for none.
+    pub address: u64,
+    /// Of the instruction, or 0 for wherever the writer is.
+    pub ip: u64,
     /// The period at a frequency.
     pub period: u32,
     /// In cycles.
@@ -93,7 +97,14 @@ pub struct Kind {
 impl Kind {
     /// An access of this kind.
     pub const fn record(&self) -> Record {
-        Record { data_src: self.word, period: 1024, latency: self.latency, flags: 0 }
+        Record {
+            data_src: self.word,
+            address: 0,
+            ip: 0,
+            period: 1024,
+            latency: self.latency,
+            flags: 0,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub fn plan(
     cpus: &CpuList,
 ) -> Result<Plan> {
     let rate = rate(host, request)?;
-    let ldlat = (source == Source::Pebs).then(|| request.ldlat.unwrap_or(Sampling::MIN_LDLAT));
+    let ldlat = (source == Source::Pebs).then(|| request.ldlat.unwrap_or(request.default_ldlat));
     let (mut groups, mut gaps, mut failure) = (Vec::new(), Vec::new(), None);
     let mut uncovered = cpus.clone();
     for pmu in pmus {

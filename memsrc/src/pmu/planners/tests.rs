@@ -11,6 +11,7 @@ const REQUEST: Request = Request {
     rate: None,
     default_frequency: 4000,
     ldlat: None,
+    default_ldlat: 3,
     operations: Operations::All,
     mode: Mode::Both,
 };

@@ -5,3 +5,4 @@ mod counting;
 mod running;
 mod screen;
 mod serving;
+mod sites;

@@ -13,6 +13,12 @@ fn shows_a_process_and_its_threads_and_quits() {
     screen.await_output("busybody");
     screen.press("\r");
     screen.await_output("thread");
+    screen.press("m");
+    screen.await_output("[anon]");
+    screen.press("f");
+    screen.await_output("SYMBOL");
+    screen.press("c");
+    screen.await_output("HITM");
     screen.press("q");
     assert!(screen.wait().success() && screen.echoes());
 }

@@ -8,6 +8,7 @@ mod faults;
 mod fleet;
 mod ibs;
 mod intel;
+mod lines;
 mod linux_5_10;
 mod losses;
 mod permissions;
@@ -15,6 +16,7 @@ mod recordings;
 mod runtimes;
 mod scopes;
 mod serving;
+mod sites;
 
 use testbed::pmu::{DRAM_LOAD, inject};
 

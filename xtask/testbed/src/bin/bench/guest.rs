@@ -5,8 +5,8 @@ use std::{fs, time::Duration};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustix::process::Signal;
 use testbed::{
-    memsrc::Running,
-    pmu::{AMD, INTEL, Kind, Model, NOT_MEMORY, Pmu, inject, mix, records},
+    memsrc::{Running, command},
+    pmu::{AMD, INTEL, Kind, Model, NOT_MEMORY, Pmu, Record, inject, mix, records},
     sh, workload,
 };
 
@@ -31,6 +31,16 @@ fn ibs() -> perf_event_attr {
     attr
 }
 
+/// The guest's nanoseconds for each sample, under some tool or none.
+fn per_sample(records: &[Record], repeats: usize) -> impl Fn(&str) -> f64 + use<> {
+    let (steps, samples) =
+        (format!("time [ repeat={repeats} [ {} ] ]", inject(records)), records.len() * repeats);
+    move |tool| {
+        sh(&format!("{tool} workload {steps}")).lines().next().unwrap().parse::<f64>().unwrap()
+            / samples as f64
+    }
+}
+
 /// The guest has one CPU and a clock that counts instructions, so the workload's time includes
 /// all that the tool does meanwhile.
 pub fn instructions() {
@@ -42,12 +52,7 @@ pub fn instructions() {
         ("all memory operations", AMD, Some(0.5)),
         ("a third of them", &two_thirds_not_memory, None),
     ] {
-        let steps =
-            format!("time [ repeat={BATCHES} [ {} ] ]", inject(&records(&mix(kinds, BATCH, 42))));
-        let per_sample = |tool: &str| {
-            let printed = sh(&format!("{tool} workload {steps}"));
-            printed.lines().next().unwrap().parse::<f64>().unwrap() / (BATCH * BATCHES) as f64
-        };
+        let per_sample = per_sample(&records(&mix(kinds, BATCH, 42)), BATCHES);
         let alone = per_sample("");
         let with_memsrc = |options: &str| {
             let _top = Running::top(options);
@@ -73,6 +78,36 @@ pub fn instructions() {
         }
         let _program = empty::attach(ibs());
         compare("the same, to the floor", memsrc, ("empty program", per_sample("") - alone), None);
+    }
+}
+
+/// With a few hot lines, and with a new one in each sample.
+pub fn lines() {
+    let _pmu = Pmu::load(Model::Amd);
+    std::thread::sleep(Duration::from_secs(5));
+    for (name, lines, target) in
+        [("16 lines", 16, Some(0.6)), ("no line twice", u64::MAX >> 40, None)]
+    {
+        let mut random = fastrand::Rng::with_seed(1);
+        let located = |record| Record {
+            address: (1 << 40) + 64 * random.u64(..lines) + 8 * random.u64(..2),
+            ..record
+        };
+        let records: Vec<_> =
+            records(&mix(AMD, BATCH * BATCHES, 42)).into_iter().map(located).collect();
+        let per_sample = per_sample(&records, 3);
+        let alone = per_sample("");
+        let memsrc = {
+            let _lines = Running::start(&mut command("lines -v -d 1h"));
+            per_sample("") - alone
+        };
+        let perf = per_sample("perf c2c record -- -a -B -N -o /tmp/perf.data --") - alone;
+        compare(
+            &format!("guest instructions added per IBS sample by `lines`, {name}"),
+            memsrc,
+            ("`perf c2c record`", perf),
+            target,
+        );
     }
 }
 

@@ -19,6 +19,8 @@ fn main() {
             "cgroups" => crowd::cgroup_cost(),
             "screen" => crowd::screen(),
             "report" => recordings::report(),
+            "sites" => recordings::sites(),
+            "lines" => guest::lines(),
             "serve" => serve::steady(),
             "soak" => serve::soak(),
             "slowdown" => serve::slowdown(),

@@ -15,6 +15,9 @@ use crate::measure::{compare, in_child, medians, state, usage};
 const CPUS: u32 = 8;
 /// As many as half of perf's default ring buffer holds, which is when it wakes up.
 const SAMPLES_PER_CPU_AND_ROUND: usize = 3125;
+/// With millions of lines, or thousands that are contended, `perf c2c` takes many minutes.
+const WORDS: u64 = 1 << 16;
+const CONTENDED_WORDS: u64 = 1 << 6;
 const CODE: u64 = 0x40_0000;
 const DATA: u64 = 0x7f00_0000_0000;
 
@@ -33,26 +36,44 @@ const USUAL: Shape = Shape {
     style: Style { big_endian: false, narrow: false, pipe: false, compressed: None },
 };
 
+/// Real code with real symbols.
+fn c_library(maps: &str) -> Mapping<'_> {
+    let line =
+        maps.lines().find(|line| line.contains("r-xp") && line.contains("/libc.so")).unwrap();
+    let [start, end, _, offset, _, inode, path] =
+        line.splitn(2, '-').flat_map(str::split_whitespace).collect::<Vec<_>>()[..]
+    else {
+        panic!("{line}")
+    };
+    let hex = |digits| u64::from_str_radix(digits, 16).unwrap();
+    Mapping {
+        start: CODE,
+        size: hex(end) - hex(start),
+        offset: hex(offset),
+        inode: inode.parse().unwrap(),
+        path,
+        executable: true,
+        shared: false,
+    }
+}
+
+/// Below `count`, with as many of each order of magnitude: a few are hot, and most come once.
+fn skewed(random: &mut fastrand::Rng, count: u64) -> u64 {
+    let magnitude = count >> random.u32(..count.ilog2());
+    random.u64(..magnitude).wrapping_mul(2_654_435_761) % count
+}
+
 /// Like `perf mem record -a` on Skylake. A CPU runs a process for about 12 samples at a time.
 fn write(path: &Path, shape: Shape) {
     let chain = if shape.callers > 0 { PERF_SAMPLE_CALLCHAIN } else { 0 };
     let events = [Event::LOADS.with(chain), Event::STORES.with(chain)];
     let mut file = Writer::new(File::create(path).unwrap(), shape.style, &events);
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let code = c_library(&maps);
     let pids = 1000..1000 + shape.processes;
     for pid in pids.clone() {
         file.name(0, [pid; 2], &format!("worker-{}", pid % 100), false);
-        file.map(
-            0,
-            pid,
-            &Mapping {
-                start: CODE,
-                size: 1 << 20,
-                path: "/made/up",
-                inode: 1,
-                executable: true,
-                ..Mapping::default()
-            },
-        );
+        file.map(0, pid, &code);
         file.map(
             0,
             pid,
@@ -62,7 +83,7 @@ fn write(path: &Path, shape: Shape) {
     let mut random = fastrand::Rng::with_seed(1);
     let accesses = mix(INTEL, 1_000_003, 1);
     let mut accesses = accesses.iter().cycle();
-    let callers: Vec<_> = (0..64).map(|_| CODE + random.u64(..1 << 20)).collect();
+    let callers: Vec<_> = (0..64).map(|_| CODE + random.u64(..code.size)).collect();
     let mut pid = pids.start;
     for round in 0..shape.samples / (CPUS as usize * SAMPLES_PER_CPU_AND_ROUND) {
         for cpu in 0..CPUS {
@@ -70,13 +91,21 @@ fn write(path: &Path, shape: Shape) {
                 .zip(accesses.by_ref().take(SAMPLES_PER_CPU_AND_ROUND))
             {
                 pid = if random.u8(..12) == 0 { random.u32(pids.clone()) } else { pid };
+                let word = skewed(
+                    &mut random,
+                    if kind.flags.contains(&"hitm") { CONTENDED_WORDS } else { WORDS },
+                );
+                // As in a program, a word has its own few instructions, and those their callers.
+                let instruction = (word % 8191 * 2 + random.u64(..2)) * 64 % code.size;
                 let sample = Sample {
                     task: [pid; 2],
                     time: 1_000_000_000 + 125_000 * index as u64 + random.u64(..125_000),
                     cpu,
-                    ip: CODE + 64 * random.u64(..4096),
-                    callers: &callers[random.usize(..32)..][..shape.callers],
-                    address: DATA + 8 * random.u64(..1 << 27),
+                    ip: CODE + instruction,
+                    callers: &callers
+                        [(usize::try_from(instruction / 64).unwrap() + random.usize(..2)) % 32..]
+                        [..shape.callers],
+                    address: DATA + 8 * word,
                     period: record.period.into(),
                     latency: record.latency,
                     data_src: record.data_src,
@@ -144,6 +173,41 @@ pub fn report() {
         } else if shape.samples > USUAL.samples {
             state("its time over that of 2 million", ours[0] / usual[0], Some(11.0));
             state("its RSS over that of 2 million", ours[1] / usual[1], Some(1.1));
+        }
+    }
+}
+
+pub fn sites() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("perf.data");
+    let (file, few) = (path.display(), Shape { processes: 4, ..USUAL });
+    for (name, shape) in [("", few), (", 16 callers each", Shape { callers: 16, ..few })] {
+        in_child(|| write(&path, shape));
+        let races: &[_] = match shape.callers {
+            0 => &[
+                ("lines -i", "c2c report", [Some(0.2); 2]),
+                ("report --by symbol", "mem report -s sym", [Some(0.33), None]),
+                ("report --by mapping", "mem report -s dso_daddr", [None; 2]),
+            ],
+            _ => &[(
+                "report --format folded",
+                "mem report -s sym -g folded --no-children",
+                [None; 2],
+            )],
+        };
+        for (ours, theirs, [time, memory]) in races {
+            let figures = race(
+                3,
+                &format!("memsrc {ours} {file}"),
+                &format!("PERF {theirs} -i {file} --stdio"),
+            );
+            compare(
+                &format!("`{ours}`{name}, ms"),
+                figures[0][0],
+                (&format!("`perf {theirs}`"), figures[1][0]),
+                *time,
+            );
+            compare("its peak RSS, MB", figures[0][1], ("perf", figures[1][1]), *memory);
         }
     }
 }

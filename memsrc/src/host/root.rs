@@ -30,12 +30,12 @@ impl Root {
         self.resolve(path, OFlags::PATH).is_some()
     }
 
+    pub fn file(&self, path: &str) -> Option<File> {
+        regular(&self.resolve(path, OFlags::PATH)?)
+    }
+
     pub fn text(&self, path: &str) -> Option<String> {
-        // Merely opening a device can set it off, so look first, and then open that very file.
-        let found = self.resolve(path, OFlags::PATH)?;
-        fstat(&found).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())?;
-        let file = File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()?;
-        io::read_to_string(file.take(LARGEST_FILE)).ok()
+        io::read_to_string(self.file(path)?.take(LARGEST_FILE)).ok()
     }
 
     pub fn json<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
@@ -49,4 +49,15 @@ impl Root {
         let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
         names.filter(|name| !name.starts_with('.')).collect()
     }
+}
+
+/// Opens `path`, following any link, if it is a regular file.
+pub fn open_regular(path: &Path) -> Option<File> {
+    regular(&open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)
+}
+
+/// Merely opening a device can set it off, so this looks first, and then opens that very file.
+fn regular(found: &OwnedFd) -> Option<File> {
+    fstat(found).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())?;
+    File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()
 }

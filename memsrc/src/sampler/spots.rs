@@ -1,0 +1,167 @@
+//! Gives the kernel's spots their meaning, by what their processes had mapped at the time.
+
+use std::rc::Rc;
+
+use indexmap::IndexSet;
+use memsrc_common::spots::Focus;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{sideband::Sideband, tables::Drained};
+use crate::{
+    error::Result,
+    host::Host,
+    lines::Touch,
+    names::Cgroups,
+    profile::{Interest, Key, Owner, Sink, Site, Tally},
+    sites::Sites,
+    symbols::{Location, Origin, Whereabouts},
+    views::number::count_of,
+};
+
+/// With more locations than this, names are looked up without waiting for the end.
+const MOST_UNNAMED: usize = 1 << 17;
+/// No mapping starts inside one of these.
+const PAGE: u64 = 4096;
+
+pub fn focus(interest: &Interest) -> Focus {
+    let exact = interest.line_size.is_some() || interest.keys.contains(&Key::Object);
+    let mask = |needed, granule: u64| if needed { granule.wrapping_neg() } else { 0 };
+    Focus::new(
+        interest.pid,
+        mask(interest.needs_code(), 1),
+        mask(interest.needs_data(), if exact { 1 } else { PAGE }),
+    )
+}
+
+pub struct Spots {
+    pub interest: Interest,
+    pub sites: Sites,
+    sideband: Sideband,
+    owners: IndexSet<Owner, FxBuildHasher>,
+    /// By the index of the owner.
+    unnamed: FxHashMap<(usize, Location), Tally>,
+    named: FxHashMap<Location, Rc<Site>>,
+    pub without_room: u64,
+    without_stack: u64,
+}
+
+impl Spots {
+    /// `pids` are as for [`Sideband::start`].
+    pub fn start(host: &Host, interest: Interest, pids: Option<&[u32]>) -> Result<Self> {
+        let mut sites = Sites::new(host, Origin::Live, &interest.keys, interest.line_size);
+        let sideband = Sideband::start(host, &mut sites.locator.names.finder, pids)?;
+        Ok(Self {
+            interest,
+            sites,
+            sideband,
+            owners: <_>::default(),
+            unnamed: <_>::default(),
+            named: <_>::default(),
+            without_room: 0,
+            without_stack: 0,
+        })
+    }
+
+    pub fn follow_mappings(&mut self) {
+        self.sideband.read(&mut self.sites.locator.names.finder);
+    }
+
+    pub fn follow_cpus(&mut self, host: &Host) -> Result<()> {
+        self.sideband.open(host, &mut self.sites.locator.names.finder)
+    }
+
+    /// `drained` was filled until `end`.
+    pub fn add(
+        &mut self,
+        drained: &Drained,
+        cgroups: Option<&Cgroups>,
+        end: u64,
+        sink: &mut dyn Sink,
+    ) {
+        self.follow_mappings();
+        let mut spots: Vec<_> = drained.spots().collect();
+        let mut changes = self
+            .sideband
+            .take_until(spots.iter().map(|(_, _, spot)| spot.time).fold(end, u64::max))
+            .into_iter()
+            .peekable();
+        if changes.peek().is_some() {
+            spots.sort_unstable_by_key(|(.., spot)| spot.time);
+        }
+        let mut indices = FxHashMap::default();
+        let Sites { tasks, locator, lines } = &mut self.sites;
+        let mut chain = Vec::new();
+        for (row, class, spot) in spots {
+            while let Some((time, change)) = changes.next_if(|&(time, _)| time <= spot.time) {
+                tasks.apply(time, change);
+            }
+            let index = *indices.entry(row).or_insert_with(|| {
+                self.owners.insert_full(drained.owner(row, cgroups).unwrap_or_default()).0
+            });
+            let owner = &self.owners[index];
+            let process = owner.process.unwrap_or_default();
+            chain.clear();
+            match drained.stack(spot) {
+                Some(frames) => chain.extend(frames),
+                None if locator.keys.contains(&Key::Stack) => {
+                    self.without_stack += spot.counters.samples;
+                }
+                None => {}
+            }
+            let at = Whereabouts {
+                pid: process.pid,
+                is_own: true,
+                ip: spot.key.ip,
+                address: spot.key.address,
+                chain: &chain,
+            };
+            if let Some(lines) = lines {
+                lines.add(
+                    tasks,
+                    locator,
+                    &Touch {
+                        at,
+                        process,
+                        tid: owner.tid.unwrap_or(process.pid),
+                        node: owner.node,
+                        class,
+                        counters: &spot.counters,
+                    },
+                );
+            }
+            let tally = self.unnamed.entry((index, locator.locate(tasks, at))).or_default();
+            tally.add(class, &spot.counters);
+            tally.add_pages(u64::from(spot.key.page_kib) << 10, spot.counters.samples);
+        }
+        changes.for_each(|(time, change)| tasks.apply(time, change));
+        self.without_room +=
+            drained.samples_in_cells(|pid| self.interest.pid.is_none_or(|wanted| wanted == pid));
+        if self.unnamed.len() > MOST_UNNAMED {
+            self.name(sink);
+        }
+    }
+
+    /// Moves all that has been added into `sink`.
+    pub fn name(&mut self, sink: &mut dyn Sink) {
+        let Sites { tasks, locator, .. } = &mut self.sites;
+        if self.named.len() > MOST_UNNAMED {
+            self.named.clear();
+        }
+        for ((index, location), tally) in self.unnamed.drain() {
+            let site =
+                self.named.entry(location).or_insert_with(|| locator.site(tasks, location).into());
+            let site = (!locator.keys.is_empty()).then(|| site.clone());
+            let owner = Some(Owner { site, ..self.owners[index].clone() });
+            sink.tally_mut(owner).merge(&tally);
+        }
+        self.owners.clear();
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let short = |samples, what| {
+            (samples > 0).then(|| format!("The kernel's tables had no room for the {what} of {}; lower the rate with -F or -c.", count_of(samples, "sample")))
+        };
+        let own = [short(self.without_room, "addresses"), short(self.without_stack, "callers")];
+        own.into_iter().flatten().chain(self.sideband.notes()).chain(self.sites.notes()).collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! Call stacks, weighted by load latency and ending in the level: folded text and flame graphs.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    rc::Rc,
+};
+
+use indexmap::IndexSet;
+use inferno::flamegraph::{self, color};
+use memsrc_common::{Level, Op};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{columns::Column, summary, text::harmless};
+use crate::profile::{Counts, Frames, Key, Place, Report, Row};
+
+/// What the stacks are weighted by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Weight {
+    Wait,
+    /// Of this operation, where there is no latency.
+    Accesses(Op),
+}
+
+impl Weight {
+    pub fn of(report: &Report) -> Self {
+        if report.total.wait() > 0 {
+            Self::Wait
+        } else {
+            Self::Accesses(report.run.sampling.main_op())
+        }
+    }
+
+    fn amount(self, op: Op, counts: &Counts) -> u128 {
+        match self {
+            Self::Wait => counts.wait,
+            Self::Accesses(main) if main == op => counts.accesses.into(),
+            Self::Accesses(_) => 0,
+        }
+    }
+}
+
+/// From the outermost caller in.
+pub fn parts(row: &Row) -> impl DoubleEndedIterator<Item = &Rc<Frames>> {
+    row.owner.as_ref().and_then(|owner| owner.site.as_ref()?.stack.as_ref()).into_iter().flatten()
+}
+
+/// The columns that name a row and are not in its frames.
+fn roots(report: &Report) -> Vec<Column> {
+    let keys: Vec<_> = report.by.iter().copied().filter(|key| !key.needs_code()).collect();
+    // A PID would keep equal programs apart, which is what a flame graph is there to merge.
+    let is_default = report.by[..] == [Key::Pid, Key::Stack];
+    Column::naming(&keys)
+        .into_iter()
+        .filter(|column| *column != Column::Pid || !is_default)
+        .collect()
+}
+
+fn level_frame(level: Level) -> String {
+    format!("[{}]", level.name())
+}
+
+fn joined<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.map(|name| harmless(name).replace(';', ":") + ";").collect()
+}
+
+fn folded(report: &Report) -> BTreeMap<String, u128> {
+    // Stacks that differ only in their lines are one here, so each piece of text gets a number.
+    let (mut texts, mut parts_seen) =
+        (IndexSet::<_, FxBuildHasher>::default(), FxHashMap::default());
+    let (weight, roots, mut sums) =
+        (Weight::of(report), roots(report), FxHashMap::<_, u128>::default());
+    for row in &report.rows {
+        let names: Vec<_> = row.owner.as_ref().map_or_else(
+            || vec!["(other)".into()],
+            |owner| roots.iter().filter_map(|column| column.label(owner)).collect(),
+        );
+        let mut pieces =
+            [Some(texts.insert_full(joined(names.iter().map(String::as_str))).0), None, None];
+        for (piece, part) in pieces[1..].iter_mut().zip(parts(row)) {
+            let text =
+                || texts.insert_full(joined(part.iter().map(|frame| &*frame.function.name))).0;
+            *piece = Some(*parts_seen.entry(part).or_insert_with(text));
+        }
+        for (op, level, counts) in row.tally.levels() {
+            *sums.entry((pieces, level)).or_default() += weight.amount(op, counts);
+        }
+    }
+    let mut stacks = BTreeMap::new();
+    for ((pieces, level), sum) in sums.into_iter().filter(|&(_, sum)| sum > 0) {
+        let stack: String = pieces.iter().flatten().map(|&piece| texts[piece].as_str()).collect();
+        *stacks.entry(stack + &level_frame(level)).or_default() += sum;
+    }
+    stacks
+}
+
+pub fn write_folded(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    folded(report).iter().try_for_each(|(stack, weight)| writeln!(out, "{stack} {weight}"))
+}
+
+pub fn write_svg(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let stacks = folded(report);
+    // The library adds up in 64 bits.
+    let scale = 1 + (stacks.values().sum::<u128>() >> 62);
+    // It takes a line that starts with `#` for a comment, and XML has no room for two code points.
+    let line = |(stack, weight): (&String, &u128)| {
+        format!(
+            "{}{} {}",
+            if stack.starts_with('#') { "'" } else { "" },
+            stack.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"),
+            weight.div_ceil(scale)
+        )
+    };
+    let mut lines: Vec<_> = stacks.iter().map(line).collect();
+    if lines.is_empty() {
+        lines.push("(no samples) 1".into());
+    }
+    let mut levels = color::PaletteMap::default();
+    for &level in Level::ALL {
+        levels.insert(level_frame(level), colour(Place::of(level)));
+    }
+    let (title, unit) = match Weight::of(report) {
+        Weight::Wait => ("Time spent waiting for loads that missed L1".into(), "cycles".into()),
+        Weight::Accesses(op) => {
+            (format!("Where {}s come from", op.name()), format!("{}s", op.name()))
+        }
+    };
+    let mut options = flamegraph::Options::default();
+    options.subtitle =
+        Some(format!("{}; {}", summary::source(&report.run), summary::samples(report)));
+    (options.title, options.count_name) = (title, unit);
+    (options.deterministic, options.palette_map) = (true, Some(&mut levels));
+    options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+}
+
+/// Cool, so that levels stand out from the warm functions. Darker is farther.
+fn colour(place: Place) -> color::Color {
+    let (r, g, b) = match place {
+        Place::L1 | Place::Lfb | Place::L2 | Place::L3 => (170, 225, 180),
+        Place::Peer => (120, 210, 210),
+        Place::Dram => (130, 175, 245),
+        Place::Remote | Place::Cxl | Place::Io => (175, 135, 235),
+        Place::Other => (200, 200, 200),
+    };
+    color::Color { r, g, b }
+}
