@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::ibs::Quirks;
+
 /// A `bool` that may cross the kernel boundary.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(transparent)]
@@ -31,6 +33,8 @@ pub const KFUNC_PLACEHOLDER: i32 = 0x6b66_756e;
 pub struct Config {
     /// The loader's process, for [`Scope::command`].
     pub loader: Loader,
+    /// What the samples of each plain counter count as.
+    pub counters: [Counter; MOST_COUNTERS],
     /// Where the running kernel keeps things.
     pub layout: Layout,
     /// The size of a memory block as a power of two, or 0 where a page's node tells nothing.
@@ -43,8 +47,27 @@ pub struct Config {
     pub spots: Spots,
     /// Whether to count runs, which tell at a fixed period how many samples were skipped.
     pub count_runs: Switch,
+    /// For the raw registers of IBS.
+    pub ibs: Quirks,
     /// Rounds the size up to the alignment.
-    pub padding: [u8; 7],
+    pub padding: [u8; 5],
+}
+
+/// How many plain counters one run can sample.
+pub const MOST_COUNTERS: usize = 8;
+
+/// An event whose samples say nothing themselves.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counter {
+    /// Of its `perf_event_attr`.
+    pub config: u64,
+    /// Likewise its type.
+    pub pmu: u32,
+    /// The number of its [`Op`](crate::Op).
+    pub op: u16,
+    /// The number of its [`Level`](crate::Level).
+    pub level: u16,
 }
 
 /// The loader as its own PID namespace knows it.
@@ -72,6 +95,13 @@ pub struct Layout {
     pub sample_weight: u32,
     pub sample_phys_addr: u32,
     pub sample_addr: u32,
+    pub sample_raw: u32,
+    pub raw_record_frag_data: u32,
+    pub context_event: u32,
+    pub event_attr: u32,
+    pub task_mm: u32,
+    /// 0 before Linux 6.4.
+    pub mm_lock_seq: u32,
     pub sample_data_page_size: u32,
     pub task_pid: u32,
     pub task_tgid: u32,

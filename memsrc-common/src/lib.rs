@@ -8,6 +8,7 @@
 
 pub mod config;
 pub mod data_src;
+pub mod ibs;
 pub mod latency;
 pub mod sample;
 pub mod spots;

@@ -44,6 +44,8 @@ vocabulary! {
         Prefetch "prefetch" "a read ahead of its use",
         Exec "exec" "an instruction fetch",
         Fault "fault" "a page fault",
+        // Its samples have no level. That place holds the index of their event instead.
+        Event "event" "a counted event without a data source",
     }
 }
 

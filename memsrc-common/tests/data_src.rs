@@ -135,3 +135,14 @@ proptest! {
         prop_assert_eq!(noisy.level(Producer::Other), DataSrc(word).level(Producer::Other));
     }
 }
+
+#[test]
+fn a_word_that_is_made_decodes_to_what_it_was_made_of() {
+    use memsrc_common::{Level, Op, Snoop, Tlb};
+    for (&level, &snoop) in Level::ALL.iter().zip(Snoop::ALL.iter().cycle()) {
+        let word = DataSrc::new(Op::Store, level, snoop, Tlb::Miss, true);
+        let decoded =
+            (word.op(), word.level(Producer::Other), word.snoop(), word.tlb(), word.locked());
+        assert_eq!(decoded, (Some(Op::Store), level, snoop, Tlb::Miss, true));
+    }
+}

@@ -12,7 +12,9 @@ use aya_ebpf::{
     programs::PerfEventContext,
 };
 use bytemuck::Zeroable;
-use memsrc_common::{config::KFUNC_PLACEHOLDER, data_src::DataSrc, tables::RawName};
+use memsrc_common::{
+    config::KFUNC_PLACEHOLDER, data_src::DataSrc, ibs::Registers, tables::RawName,
+};
 
 const SAMPLE_ADDR: u64 = 1 << 3;
 const SAMPLE_WEIGHT: u64 = 1 << 14;
@@ -92,6 +94,23 @@ impl Event {
     #[inline(always)]
     pub fn ip(self) -> u64 {
         self.kernel_context().follow(config!(layout.context_regs)).read(config!(layout.regs_ip))
+    }
+
+    /// The type and config that the event was opened with.
+    #[inline(always)]
+    pub fn kind(self) -> (u32, u64) {
+        let (event, attr) = (
+            self.kernel_context().follow(config!(layout.context_event)),
+            config!(layout.event_attr),
+        );
+        (event.read(attr), event.read(attr + 8))
+    }
+
+    /// Only the kernels that need this call it, and none of them has typed reads.
+    #[inline(always)]
+    pub fn ibs_registers(self) -> Registers {
+        let data = Object { typed: false, ..self.fields().data };
+        data.follow(config!(layout.sample_raw)).follow(config!(layout.raw_record_frag_data)).read(0)
     }
 
     #[inline(always)]
@@ -187,6 +206,15 @@ impl Task {
     #[inline(always)]
     pub fn tid(self) -> u32 {
         self.0.read(config!(layout.task_pid))
+    }
+
+    /// Changes whenever its mappings do, from Linux 6.4.
+    #[inline(always)]
+    pub fn mapping_sequence(self) -> u32 {
+        match config!(layout.mm_lock_seq) {
+            0 => 0,
+            offset => self.0.follow(config!(layout.task_mm)).read(offset),
+        }
     }
 
     #[inline(always)]

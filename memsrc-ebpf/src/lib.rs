@@ -25,6 +25,8 @@ mod scope;
 mod spots;
 mod tables;
 
+use core::mem::transmute;
+
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
     macros::{map, perf_event},
@@ -34,7 +36,7 @@ use aya_ebpf::{
 use kernel::{Event, Fields};
 use memsrc_common::{
     Level, Op,
-    config::Config,
+    config::{Config, MOST_COUNTERS},
     data_src::Producer,
     sample::Sample,
     tables::{CpuCounts, NO_NODE, Node, level_of_fault, level_with_cxl},
@@ -77,6 +79,9 @@ macro_rules! entry_points {
 entry_points! {
     /// For IBS, which tags any operation.
     memsrc_ibs, memsrc_ibs_at = count_access(None, Producer::Ibs);
+    /// For a driver that passes the registers on and decodes nothing.
+    memsrc_raw_ibs, memsrc_raw_ibs_at = count_registers();
+    memsrc_counter, memsrc_counter_at = count_event();
     /// For an event that mixes loads and stores.
     memsrc_mixed, memsrc_mixed_at = count_access(None, Producer::Other);
     memsrc_loads, memsrc_loads_at = count_access(Some(Op::Load), Producer::Other);
@@ -106,7 +111,42 @@ fn count_access<const SPOTS: bool>(
     if producer == Producer::Other && config!(block_shift) != 0 {
         sample.level = level_with_cxl(sample.level, || page_node(fields));
     }
-    Generation::filling().add::<SPOTS>(context, &sample);
+    Generation::filling().add::<SPOTS>(context, &sample, || event.fields().address());
+    CONSUMED
+}
+
+#[inline(always)]
+fn count_registers<const SPOTS: bool>(context: &PerfEventContext) -> u32 {
+    let Some(event) = admit(context) else { return CONSUMED };
+    let registers = event.ibs_registers();
+    let address = opaque::opaque()(registers.address());
+    match registers.decode(config!(ibs), event.period()) {
+        Some(sample) => Generation::filling().add::<SPOTS>(context, &sample, || address),
+        None => on_this_cpu(|counts| counts.not_memory += 1),
+    }
+    CONSUMED
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "they are numbers of one byte")]
+fn count_event<const SPOTS: bool>(context: &PerfEventContext) -> u32 {
+    let Some(event) = admit(context) else { return CONSUMED };
+    let kind = event.kind();
+    // SAFETY: as in `config!`.
+    let counter = |index: usize| unsafe { (&raw const CONFIG.counters[index]).read_volatile() };
+    if let Some(counter) =
+        (0..MOST_COUNTERS).map(counter).find(|counter| (counter.pmu, counter.config) == kind)
+    {
+        // SAFETY: the loader wrote the numbers of an operation and a level.
+        let (op, level) = unsafe {
+            (transmute::<u8, Op>(counter.op as u8), transmute::<u8, Level>(counter.level as u8))
+        };
+        Generation::filling().add::<SPOTS>(
+            context,
+            &Sample { op, ..Sample::fault(level, event.period()) },
+            || 0,
+        );
+    }
     CONSUMED
 }
 
@@ -116,7 +156,11 @@ fn count_fault<const SPOTS: bool>(
     level: impl FnOnce(Event) -> Level,
 ) -> u32 {
     if let Some(event) = admit(context) {
-        Generation::filling().add::<SPOTS>(context, &Sample::fault(level(event), event.period()));
+        Generation::filling().add::<SPOTS>(
+            context,
+            &Sample::fault(level(event), event.period()),
+            || event.fields().address(),
+        );
     }
     CONSUMED
 }

@@ -54,26 +54,33 @@ fn memsrc_map(_: RawTracePointContext) -> u32 {
 impl Generation {
     /// The counters for this sample's addresses, if it is in focus and there is room.
     #[inline(always)]
-    pub fn spot(self, context: &PerfEventContext, tag: Tag, pid: u32) -> Option<*mut Counters> {
+    pub fn spot(
+        self,
+        context: &PerfEventContext,
+        tag: Tag,
+        task: Task,
+        address: impl FnOnce() -> u64,
+    ) -> Option<*mut Counters> {
+        let pid = task.pid();
         // SAFETY: aligned words in a map.
         let focus = unsafe { (&raw const FOCUS).read_volatile() };
         if !focus.is_on(pid) {
             return None;
         }
         let event = Event::new(context);
-        let fields = event.fields();
         let key = SpotKey {
             tag,
             ip: event.ip() & focus.code_mask,
-            address: fields.address() & focus.data_mask,
-            page_kib: if config!(spots.page_size).on() { fields.page_kib() } else { 0 },
+            address: address() & focus.data_mask,
+            page_kib: if config!(spots.page_size).on() { event.fields().page_kib() } else { 0 },
             stack: if config!(spots.stack_bits) == 0 {
                 0
             } else {
                 self.stack(context).map_or(0, |slot| slot + 1)
             },
         };
-        let epoch = *EPOCH_TABLE.get(pid % EPOCHS)?;
+        // The hook misses `MAP_FIXED`, and the sequence takes a newer kernel.
+        let epoch = EPOCH_TABLE.get(pid % EPOCHS)?.wrapping_add(task.mapping_sequence().into());
         let rest = epoch ^ (u64::from(key.page_kib) << 20) ^ (u64::from(key.stack) << 40);
         let hash = [tag.0, key.ip, key.address, rest].into_iter().fold(0, mix) | 1;
 

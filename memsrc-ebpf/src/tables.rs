@@ -104,7 +104,12 @@ impl Generation {
     /// Counts `sample` for the current task.
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the index was a `usize`")]
-    pub fn add<const SPOTS: bool>(self, context: &PerfEventContext, sample: &Sample) {
+    pub fn add<const SPOTS: bool>(
+        self,
+        context: &PerfEventContext,
+        sample: &Sample,
+        address: impl FnOnce() -> u64,
+    ) {
         let opaque = opaque();
         let class = opaque(sample.class().index() as u64) as usize;
         let amounts = sample.amounts().map(opaque);
@@ -115,7 +120,7 @@ impl Generation {
             self.row::<{ RowKey::COMMON_WORDS }>(&HashedKey::common(task))
         };
         let tag = row.map(|row| Tag::new(row, class));
-        let spot = tag.filter(|_| SPOTS).and_then(|tag| self.spot(context, tag, task.pid()));
+        let spot = tag.filter(|_| SPOTS).and_then(|tag| self.spot(context, tag, task, address));
         let counters = spot.or_else(|| {
             let cell =
                 tag.and_then(|tag| self.cell(tag)).or_else(|| self.spare_cell(context, class))?;

@@ -91,10 +91,21 @@ pub fn old_kernel(host: &Host) -> Option<Error> {
     })
 }
 
-pub fn ibs_without_data_src() -> Error {
+pub fn no_counters(host: &Host) -> Error {
+    let why = if host.processor().is_virtual() {
+        "its hypervisor exposes none"
+    } else {
+        "the kernel has no driver for them"
+    };
     Kind::Unsupported
-        .because("this kernel is too old: its IBS driver does not say where an access was served")
-        .remedy("Boot Linux 6.1 or later.")
+        .because(format!("this machine has no counters: {why}"))
+        .remedy("`--source faults` counts page faults on any machine.")
+}
+
+pub fn mute_counters() -> Error {
+    Kind::Unsupported
+        .because("The counters opened but counted nothing, as under some hypervisors")
+        .remedy("`--source faults` counts page faults on any machine.")
 }
 
 pub fn ring_too_large(error: Error) -> Error {
@@ -117,10 +128,14 @@ pub fn missing_source(host: &Host, wanted: Option<Source>) -> Error {
     };
     let unsupported = |cause: &str, remedy: &str| Kind::Unsupported.because(cause).remedy(remedy);
     match (wanted, native) {
-        (Some(wanted), _) if Some(wanted) != native => unsupported(
-            &format!("this processor has no {}", wanted.title()),
-            "Leave out --source; `memsrc doctor` shows what this machine has.",
-        ),
+        (Some(wanted), _)
+            if Some(wanted) != native && (wanted != Source::Spe || native.is_some()) =>
+        {
+            unsupported(
+                &format!("this processor has no {}", wanted.title()),
+                "Leave out --source; `memsrc doctor` shows what this machine has.",
+            )
+        }
         _ if processor.is_virtual() => unsupported(
             "this is a virtual machine, and its hypervisor exposes no memory sampling",
             "Run memsrc on the hypervisor's host or on a bare-metal instance. Changing \
@@ -144,7 +159,7 @@ pub fn missing_source(host: &Host, wanted: Option<Source>) -> Error {
         ),
         (_, None) => unsupported(
             "the kernel lists no PMU that can sample memory accesses",
-            "memsrc needs Intel PEBS, AMD IBS or IBM POWER; hypervisors usually hide them.",
+            "memsrc needs Intel PEBS, AMD IBS, Arm SPE or IBM POWER; hypervisors usually hide them. On Arm, try `modprobe arm_spe_pmu`, and boot with kpti=off.",
         ),
     }
 }

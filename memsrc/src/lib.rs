@@ -21,6 +21,7 @@ mod sampler;
 mod saved;
 mod selection;
 mod sites;
+mod spe;
 mod symbols;
 mod tasks;
 mod views;

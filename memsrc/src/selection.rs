@@ -102,7 +102,7 @@ impl Selection {
         self.admits_among(owner, &targets.collect::<Vec<_>>())
     }
 
-    fn admits_among(&self, owner: &Owner, targets: &[Target]) -> bool {
+    pub fn admits_among(&self, owner: &Owner, targets: &[Target]) -> bool {
         let scope = &self.scope;
         (scope.pids.is_empty()
             || owner.process.is_some_and(|process| scope.pids.contains(&process.pid)))
@@ -116,7 +116,7 @@ impl Selection {
 
     fn keep_operations(&self, run: &mut Run, profile: &mut Profile) -> Result<()> {
         let sampling = &mut run.sampling;
-        if sampling.main_op() == Op::Fault
+        if matches!(sampling.main_op(), Op::Fault | Op::Event)
             || ![Operations::All, self.operations].contains(&sampling.operations)
         {
             return Err(Kind::Failed

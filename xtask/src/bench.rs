@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each benchmark, with the guest that it needs.
-const BENCHMARKS: [(&str, Option<Hardware>); 13] = [
+const BENCHMARKS: [(&str, Option<Hardware>); 14] = [
     ("instructions", Some(Hardware::Counting)),
     ("cpu", None),
     ("program", None),
@@ -21,6 +21,7 @@ const BENCHMARKS: [(&str, Option<Hardware>); 13] = [
     ("report", None),
     ("sites", None),
     ("lines", Some(Hardware::Counting)),
+    ("spe", None),
     ("serve", None),
     ("slowdown", None),
     ("soak", None),

@@ -51,11 +51,10 @@ pub fn vm(sh: &Shell, kernels: &[String], job: impl Fn(&str) -> String) -> Resul
 
 /// The shell command that runs the VM suite.
 pub fn job(kernel: &str, filters: &[String]) -> String {
-    // Linux 5.10 has no usable IBS, and only there can the refusal be tested.
-    let skipped = if kernel == "5.10" { "ibs::" } else { "linux_5_10::" };
+    let skipped = if kernel == "5.10" { "" } else { "--skip linux_5_10::" };
     let large =
-        if kernel == NEWEST { "" } else { "--skip runtimes:: --skip fleet:: --skip a_million" };
-    format!("testbed --test-threads=1 --color=never --skip {skipped} {large} {}", filters.join(" "))
+        if kernel == NEWEST { "" } else { "--skip runtimes:: --skip fleet:: --skip a_million --skip count_nothing" };
+    format!("testbed --test-threads=1 --color=never {skipped} {large} {}", filters.join(" "))
 }
 
 pub fn guest(sh: &Shell, kernel: &str, job: &str) -> Result<Guest> {

@@ -97,7 +97,7 @@ static void jit(void)
 
 /* As in simpmu/simpmu.c. */
 struct record {
-	uint64_t data_src, address, ip;
+	uint64_t data_src, address, ip, ibs_data2, ibs_data3;
 	uint32_t period;
 	uint16_t latency, flags;
 };
@@ -117,7 +117,7 @@ static int pmu;
 /* The system call is made in place, so that the sample has this function, line and stack. */
 #define INJECT(times, word, data)                                                         \
 	for (int turn = 0; turn < (times); turn++) {                                      \
-		struct record record = { word, (uintptr_t)(data), 0, 1024, 100 };         \
+		struct record record = { word, (uintptr_t)(data), 0, 0, 0, 1024, 100 };   \
 		long call = SYS_write;                                                    \
 		asm volatile("syscall; nop" : "+a"(call) : "D"(pmu), "S"(&record), "d"(sizeof(record)) \
 			     : "rcx", "r11", "memory");                                   \
@@ -203,7 +203,7 @@ static void cold(long lines)
 
 	INJECT(300, HITM, &global_lock);
 	for (long line = 0; line < lines; line++) {
-		batch[line % 1000] = (struct record){ line % 10 ? DRAM_LOAD : HITM, (1L << 40) + 64 * line, 0, 1024, 100 };
+		batch[line % 1000] = (struct record){ line % 10 ? DRAM_LOAD : HITM, (1L << 40) + 64 * line, 0, 0, 0, 1024, 100 };
 		if (line % 1000 == 999)
 			assert(write(pmu, batch, sizeof(batch)) > 0);
 	}

@@ -31,6 +31,55 @@ const QUALIFIERS: u64 =
     (lvl::MISS | lvl::REMOTE_RAM) << LVL.shift | REMOTE.mask() | HOPS.mask() | REGION.mask();
 
 impl DataSrc {
+    /// A word that decodes to these, for hardware whose driver writes none.
+    pub const fn new(kind: Op, level: Level, answer: Snoop, tlb: Tlb, locked: bool) -> Self {
+        let (number, flags, remote) = match level {
+            Level::L1 => (lvl_num::L1, lvl::HIT, 0),
+            Level::Lfb => (lvl_num::LFB, lvl::HIT, 0),
+            Level::L2 => (lvl_num::L2, lvl::HIT, 0),
+            Level::L3 => (lvl_num::L3, lvl::HIT, 0),
+            Level::L4 => (lvl_num::L4, lvl::HIT, 0),
+            Level::PeerCache | Level::RemoteCache => (lvl_num::ANY_CACHE, lvl::HIT, 1),
+            Level::Dram => (lvl_num::RAM, lvl::HIT, 0),
+            Level::RemoteDram => (lvl_num::RAM, lvl::HIT, 1),
+            Level::Pmem => (lvl_num::PMEM, lvl::HIT, 0),
+            Level::Cxl => (lvl_num::CXL, lvl::HIT, 0),
+            Level::Io => (lvl_num::IO, lvl::HIT, 0),
+            Level::Uncached => (lvl_num::UNCACHED, lvl::HIT, 0),
+            Level::L1Miss => (lvl_num::L1, lvl::MISS, 0),
+            Level::L3Miss => (lvl_num::L3, lvl::MISS, 0),
+            Level::Unknown => (0, 0, 0),
+        };
+        let hops = if matches!(level, Level::PeerCache) { hops::SAME_NODE } else { 0 };
+        let kind = match kind {
+            Op::Load => op::LOAD,
+            Op::Store => op::STORE,
+            Op::Prefetch => op::PREFETCH,
+            Op::Exec => op::EXEC,
+            Op::Fault | Op::Event => 0,
+        };
+        let answer = match answer {
+            Snoop::Hitm => snoop::HITM << SNOOP.shift,
+            Snoop::Peer => snoopx::PEER << SNOOPX.shift,
+            Snoop::Fwd => snoopx::FWD << SNOOPX.shift,
+            Snoop::Hit => snoop::HIT << SNOOP.shift,
+            Snoop::Miss => snoop::MISS << SNOOP.shift,
+            Snoop::None => snoop::NONE << SNOOP.shift,
+            Snoop::Unknown => 0,
+        };
+        let tlb = match tlb {
+            Tlb::Hit => dtlb::HIT,
+            Tlb::Miss => dtlb::MISS,
+            Tlb::Unknown => 0,
+        };
+        let place = number << LVL_NUM.shift
+            | flags << LVL.shift
+            | remote << REMOTE.shift
+            | hops << HOPS.shift;
+        let locked = if locked { lock::LOCKED } else { 0 };
+        Self(kind << OP.shift | place | answer | tlb << DTLB.shift | locked << LOCK.shift)
+    }
+
     /// The kind of access, or `None` for an operation that did not touch memory.
     #[inline(always)]
     pub const fn op(self) -> Option<Op> {

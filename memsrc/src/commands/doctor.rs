@@ -2,15 +2,22 @@
 
 use std::process::ExitCode;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{TextOrJson, options::Choice, output::Output};
+use super::{
+    TextOrJson,
+    options::Choice,
+    output::Output,
+    self_test::{self, SelfTest},
+};
 use crate::{
     diagnosis,
     error::{Error, Kind, Result},
     host::Host,
     names::Cgroups,
-    profile::{Key, Run, Source},
+    pmu::{Pmu, catalog},
+    profile::{Key, Profile, Run, Source},
     sampler::{Options, Sampler},
     views::{self, text},
 };
@@ -19,6 +26,9 @@ const LABEL_WIDTH: usize = 22;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also make loads whose level is known, and check what is reported; takes ten seconds
+    #[arg(long)]
+    self_test: bool,
     /// How to write the findings
     #[arg(long, default_value = "table", ignore_case = true, value_parser = Choice::<TextOrJson>::new())]
     format: TextOrJson,
@@ -30,6 +40,9 @@ struct Diagnosis {
     checks: Vec<Check>,
     /// What `memsrc top` would use.
     source: Option<Source>,
+    /// The names that `-e` takes here, with their meanings.
+    events: IndexMap<&'static str, &'static str>,
+    self_test: Option<SelfTest>,
 }
 
 #[derive(Serialize)]
@@ -50,7 +63,7 @@ impl Check {
 }
 
 /// Exits as `memsrc top` would.
-pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
+pub async fn run(host: &Host, args: &Args) -> Result<ExitCode> {
     let mut checks: Vec<_> =
         diagnosis::REQUIREMENTS.iter().map(|(name, check)| Check::new(name, check(host))).collect();
     let pids = if host.in_host_pid_namespace() {
@@ -61,12 +74,19 @@ pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
     checks.push(Check::new("pid namespace", pids));
     checks.push(Check::new("cgroups", cgroups(host)));
 
-    let options = Options { keys: vec![Key::Comm], ..Options::default() };
-    let trial = |sampler: Result<Sampler>| sampler?.run();
-    let hardware = trial(Sampler::start_hardware(host, &options));
-    let faults =
-        trial(Sampler::start(host, &Options { source: Some(Source::Faults), ..options.clone() }));
-    for (name, trial) in [("memory sampling", hardware), ("page faults", faults)] {
+    let options = |source| Options { source, keys: vec![Key::Comm], ..Options::default() };
+    let trials = [
+        (
+            "memory sampling",
+            Sampler::start_hardware(host, &options(None)).and_then(|sampler| sampler.run()),
+        ),
+        ("counters", try_counters(host, &options(Some(Source::Counters)))),
+        (
+            "page faults",
+            Sampler::start(host, &options(Some(Source::Faults))).and_then(|sampler| sampler.run()),
+        ),
+    ];
+    for (name, trial) in &trials {
         let mut check = Check::new(name, trial.as_ref().map(abilities).map_err(Error::clone));
         // A remedy is given once, at the first check that needs it.
         if checks.iter().any(|earlier| earlier.detail == check.detail) {
@@ -74,16 +94,42 @@ pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
         }
         checks.push(check);
     }
-    let auto = trial(Sampler::start(host, &Options { keys: vec![Key::Pid], ..options }));
-    let source = auto.as_ref().ok().map(|run| run.sampling.source);
-    let diagnosis = Diagnosis { machine: machine(host)?, checks, source };
+    let auto = Sampler::start(host, &Options { keys: vec![Key::Pid], ..options(None) })
+        .map(|sampler| sampler.sampling().source);
+    let source = auto.as_ref().ok().copied();
+    let known = catalog::of(host.processor().signature()).into_iter().chain(catalog::GENERIC);
+    let events = known
+        .filter(|_| Pmu::core(host).is_some())
+        .map(|known| (known.name, known.meaning))
+        .collect();
+    let testable = trials[..2].iter().any(|(_, trial)| trial.is_ok());
+    let self_test =
+        if args.self_test && testable { Some(self_test::run(host).await?) } else { None };
+    let diagnosis = Diagnosis { machine: machine(host)?, checks, source, events, self_test };
 
     let width = Output::Stdout.width();
     Output::Stdout.write(|out| match args.format {
         TextOrJson::Json => views::write_json_line(&diagnosis, out),
         TextOrJson::Table => write_text(&diagnosis, width, out),
     })?;
+    match &diagnosis.self_test {
+        None if args.self_test && auto.is_ok() => {
+            return Err(Kind::Unsupported
+                .because("there is nothing to test: page faults have no cache levels")
+                .remedy("Run it on a machine with memory sampling or counters."));
+        }
+        Some(test) if !test.passed() => return Ok(ExitCode::FAILURE),
+        _ => {}
+    }
     Ok(auto.map_or_else(|error| ExitCode::from(error.kind as u8), |_| ExitCode::SUCCESS))
+}
+
+/// A guest's counters may open and then count nothing, so they get something to count.
+fn try_counters(host: &Host, options: &Options) -> Result<Run> {
+    let mut sampler = Sampler::start(host, options)?;
+    std::hint::black_box(vec![1_u8; 1 << 24].iter().step_by(64).fold(0_u8, |sum, byte| sum ^ byte));
+    sampler.drain(&mut Profile::default())?;
+    if sampler.is_mute() { Err(diagnosis::mute_counters()) } else { sampler.run() }
 }
 
 fn cgroups(host: &Host) -> Result<String> {
@@ -124,11 +170,25 @@ fn abilities(run: &Run) -> String {
     if run.sampling.source == Source::Faults {
         return format!("{sampling}: first touches of pages, not cache misses");
     }
+    if run.sampling.source == Source::Counters {
+        let what = if run.sampling.events.is_empty() {
+            "the levels of the loads that miss L1"
+        } else {
+            "the kernel's generic cache events"
+        };
+        return [format!("{sampling}: {what}, without latency or addresses.")]
+            .iter()
+            .chain(&run.notes)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ");
+    }
     let reported = run.sampling.reported;
     let facts = [
         (true, "levels"),
         (true, "load latency"),
         (reported.hitm, "HITM"),
+        (reported.peer, "peer snoops"),
         (reported.tlb, "TLB misses"),
         (reported.locked, "locked accesses"),
         (reported.cxl, "CXL apart from DRAM"),
@@ -172,6 +232,32 @@ fn write_text(
                 )
             )?;
         }
+    }
+    if !diagnosis.events.is_empty() {
+        writeln!(out, "\nEvents for -e:")?;
+        let widest = diagnosis.events.keys().map(|name| name.len()).max().unwrap_or(0);
+        diagnosis
+            .events
+            .iter()
+            .try_for_each(|(name, meaning)| writeln!(out, "  {name:widest$}  {meaning}"))?;
+    }
+    if let Some(test) = &diagnosis.self_test {
+        writeln!(
+            out,
+            "\nSelf-test of memsrc {}, {}\n{}",
+            env!("CARGO_PKG_VERSION"),
+            test.sampling,
+            test.table(width).join("\n")
+        )?;
+        writeln!(
+            out,
+            "{}",
+            if test.passed() {
+                "PASSED"
+            } else {
+                "FAILED. Please paste all of this into a bug report."
+            }
+        )?;
     }
     match diagnosis.source {
         Some(Source::Faults) => writeln!(out, "\n`memsrc top` will count page faults here."),

@@ -10,7 +10,7 @@ use super::{
     view::OutputArgs,
 };
 use crate::{
-    error::{Kind, Result},
+    error::{Error, Kind, Result},
     host::Host,
     profile::{Contention, Key, Operations, Profile, Report, Run, Sampling, Sort},
     sampler::Sampler,
@@ -26,7 +26,7 @@ const DEFAULT_LDLAT: u16 = 30;
 #[derive(clap::Args)]
 pub struct Args {
     /// Read what `perf c2c record` or `perf mem record` wrote; - is standard input
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["duration", "command", "all_cpus", "host_root", "freq", "period", "ldlat"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["duration", "command", "all_cpus", "host_root", "freq", "period", "ldlat", "l3missonly", "event"])]
     input: Option<PathBuf>,
     /// With -i: where a copy of the other machine's binaries is
     #[arg(long, value_name = "FOLDER", requires = "input")]
@@ -67,10 +67,13 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     }
     (options.line_size, options.default_ldlat) = (Some(args.line_size), Some(DEFAULT_LDLAT));
     let start = || {
-        let sampler = if options.source.is_some() {
+        let sampler = if options.source.is_some() || !options.events.is_empty() {
             Sampler::start(host, &options)
         } else {
-            Sampler::start_hardware(host, &options)
+            Sampler::start_hardware(host, &options).map_err(|error| Error {
+                cause: format!("contended lines take memory sampling, but {error}"),
+                ..error
+            })
         }?;
         check(sampler.sampling()).map(|()| sampler)
     };

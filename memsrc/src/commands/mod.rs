@@ -11,6 +11,7 @@ mod output;
 mod report;
 mod run;
 mod screen;
+mod self_test;
 mod serve;
 mod signals;
 mod top;
@@ -106,7 +107,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Diff(args) => diff::run(&host, &args),
             Command::Lines(args) => lines::run(&host, *args).await,
             Command::Serve(args) => serve::run(&host, *args).await,
-            Command::Doctor(args) => doctor::run(&host, &args),
+            Command::Doctor(args) => doctor::run(&host, &args).await,
             Command::Decode(args) => decode::run(&args),
         }
     })

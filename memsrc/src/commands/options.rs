@@ -7,6 +7,7 @@ use memsrc_common::sample::LONGEST_PERIOD;
 
 use crate::{
     host::CpuList,
+    pmu::spec,
     profile::{Key, Mode, Operations, Rate, Sampling, Scope, Selector, Source},
     sampler,
 };
@@ -52,7 +53,7 @@ pub struct FilterArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingArgs {
-    /// Where samples come from; auto counts page faults if there is no hardware source
+    /// Where samples come from; auto takes memory sampling, else counters, else page faults
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = Choice::<SourceArg>::new())]
     source: SourceArg,
     /// Samples a second for each event on each CPU [default: 4000; every page fault]
@@ -61,9 +62,15 @@ pub struct SamplingArgs {
     /// Take one sample every N events instead
     #[arg(short = 'c', long, value_name = "N", value_parser = number(1, LONGEST_PERIOD))]
     period: Option<u64>,
-    /// Intel: only loads slower than this [default: 3, which is all; 30 for lines]
+    /// PEBS, SPE, Zen 5: only loads slower than this [default: 3, which is all; 30 for lines]
     #[arg(long, value_name = "CYCLES", value_parser = number(Sampling::MIN_LDLAT, u16::MAX))]
     ldlat: Option<u16>,
+    /// IBS from Zen 4 on: only accesses that miss L3
+    #[arg(long)]
+    l3missonly: bool,
+    /// Sample these events instead; `memsrc doctor` lists the names
+    #[arg(short, long, value_name = "NAME|pmu/term=value,…/", value_parser = name)]
+    event: Vec<String>,
     /// Which operations to sample
     #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "all", ignore_case = true, value_parser = Choice::<Operations>::new())]
     operations: Operations,
@@ -75,9 +82,7 @@ enum SourceArg {
     Pebs,
     Ibs,
     Power,
-    #[value(hide = true)]
     Spe,
-    #[value(hide = true)]
     Counters,
     Faults,
 }
@@ -96,6 +101,8 @@ impl SamplingArgs {
             },
             rate: self.freq.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             ldlat: self.ldlat,
+            l3_miss_only: self.l3missonly,
+            events: self.event.iter().flat_map(|list| spec::split(list)).collect(),
             operations: self.operations,
             pace: sampler::Pace::Brief,
             scope: scope.filter.scope(),

@@ -169,7 +169,7 @@ struct Exporter {
 
 impl Exporter {
     fn new(sampler: Sampler, retention: Retention) -> Self {
-        let metrics = Metrics::new(*sampler.sampling(), retention);
+        let metrics = Metrics::new(sampler.sampling().clone(), retention);
         let (updated, rendered, notes) = Default::default();
         Self { sampler, samples: Profile::default(), metrics, updated, rendered, notes }
     }

@@ -3,7 +3,7 @@
 use memsrc_common::{Level, Op};
 
 use super::estimate::{Estimate, FEWEST_SAMPLES, Weights};
-use crate::profile::{Run, Tally};
+use crate::profile::{Run, Source, Tally};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
@@ -40,7 +40,10 @@ impl Metric {
             (Self::FaultRate, counted && timed),
             (Self::WaitPerLoad, waits),
             (Self::Latency, waits),
-            (Self::L1Misses, op != Op::Fault && !waits),
+            (
+                Self::L1Misses,
+                op != Op::Fault && !waits && runs[0].sampling.source != Source::Counters,
+            ),
             (Self::Hitm, both(&|run| run.sampling.reported.hitm)),
             (Self::Memory, op != Op::Fault && seen(&Self::Memory)),
             (Self::Far, seen(&Self::Far)),

@@ -217,6 +217,16 @@ fn check_comparable([before, after]: &[Run; 2]) -> Result<()> {
             "a threshold leaves out the fast loads, which changes every share and mean",
             "Take both with the same --ldlat: perf's default is 30, and memsrc's is 3.",
         )
+    } else if first.l3_miss_only != second.l3_miss_only {
+        (
+            "--l3missonly leaves out most accesses, which changes every share",
+            "Take both with it, or both without.",
+        )
+    } else if first.main_op() == Op::Event || second.main_op() == Op::Event {
+        (
+            "events without a data source have no levels",
+            "Compare their counts with `memsrc report`.",
+        )
     } else if first.main_op() != second.main_op() {
         ("one is of loads and the other of stores", "Give -t store, or take both with the same -t.")
     } else {

@@ -164,8 +164,19 @@ impl Collector for Shared {
                 faults,
             );
         }
+        if state.sampling.main_op() == Op::Event {
+            let events = state.by_level(
+                |op, index| Some(vec![("event", state.sampling.event(op, index)?)]),
+                |sums| sums.accesses,
+            );
+            return family(
+                &mut out,
+                ("memsrc_events_total", "Estimated counts of events without a data source."),
+                events,
+            );
+        }
         state.accesses(&mut out)?;
-        state.latency(&mut out)
+        if state.sampling.source == Source::Counters { Ok(()) } else { state.latency(&mut out) }
     }
 }
 
@@ -233,6 +244,11 @@ impl State {
                 lost.throttled as f64,
             ),
             (
+                "memsrc_trace_gaps_total",
+                "Times that Arm SPE's buffer was full or its samples collided.",
+                (lost.truncated + lost.collisions) as f64,
+            ),
+            (
                 "memsrc_event_seconds_total",
                 "Time for which events were enabled, added up over them.",
                 lost.time_enabled.as_secs_f64(),
@@ -254,11 +270,11 @@ impl State {
     }
 
     /// A figure for each cgroup, operation and level that `labels` has labels for.
-    fn by_level(
-        &self,
-        labels: fn(Op, Level) -> Option<Pairs<'static>>,
+    fn by_level<'a>(
+        &'a self,
+        labels: impl Fn(Op, Level) -> Option<Pairs<'a>> + Copy,
         figure: fn(&Sums) -> u128,
-    ) -> impl Iterator<Item = (Pairs<'_>, f64)> {
+    ) -> impl Iterator<Item = (Pairs<'a>, f64)> {
         self.store.cgroups.iter().flat_map(move |(cgroup, series)| {
             series.levels.iter().filter_map(move |((op, level), sums)| {
                 Some((pairs(cgroup, &labels(*op, *level)?), figure(sums) as f64))
@@ -269,7 +285,8 @@ impl State {
     fn accesses(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let all = |op: Op, level: Level| Some(vec![("op", op.name()), ("level", level.name())]);
         let waiting = |op: Op, level: Level| {
-            waits(op, level).then(|| vec![("op", op.name()), ("level", level.name())])
+            (waits(op, level) && self.sampling.has_latency())
+                .then(|| vec![("op", op.name()), ("level", level.name())])
         };
         family(
             out,

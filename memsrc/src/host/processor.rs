@@ -5,7 +5,10 @@ use std::{
     io::{BufRead, BufReader},
 };
 
-use super::{Host, field};
+use memsrc_common::ibs::Quirks;
+
+use super::{Host, entries, field, value};
+use crate::spe::Core;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
@@ -29,6 +32,25 @@ impl Vendor {
 pub struct Processor(String);
 
 impl Host {
+    pub fn arm_core(&self, cpu: u32) -> Core {
+        let midr = self.value::<String>(format!(
+            "sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"
+        ));
+        midr.as_deref().map(Core::of).unwrap_or_default()
+    }
+
+    /// In bytes, of the first CPU's data cache at `level`.
+    pub fn cache_size(&self, level: u8) -> Option<usize> {
+        entries(&self.path("sys/devices/system/cpu/cpu0/cache")).into_iter().find_map(
+            |(_, cache)| {
+                let holds_data = value::<String>(&cache.join("type"))? != "Instruction";
+                let kib: usize =
+                    value::<String>(&cache.join("size"))?.strip_suffix('K')?.parse().ok()?;
+                (holds_data && value(&cache.join("level")) == Some(level)).then_some(kib << 10)
+            },
+        )
+    }
+
     pub fn processor(&self) -> Processor {
         // The kernel is slow to describe hundreds of CPUs, so stop after the first.
         let file = File::open(self.path("proc/cpuinfo")).into_iter();
@@ -79,6 +101,13 @@ impl Signature {
         let vendor = Vendor::named(parts.next());
         let mut number = || parts.next()?.parse().ok();
         Some(Self { vendor, family: number()?, model: number()? })
+    }
+
+    pub fn ibs_quirks(self) -> Quirks {
+        Quirks {
+            no_hitm: self.is_zen3().into(),
+            erratum_1293: (self.is_zen3() && self.model <= 0xf).into(),
+        }
     }
 
     /// Zen 3, whose IBS does not say in which state another cache held a line.

@@ -170,7 +170,13 @@ impl Lines {
     fn drop_the_lighter_half(&mut self) {
         let mut weights: Vec<_> = self.contended.values().map(|line| line.weight).collect();
         self.floor = *weights.select_nth_unstable(MOST_LINES / 2).1;
-        self.contended.retain(|_, line| line.weight > self.floor);
+        let mut room_for_ties =
+            MOST_LINES / 2 - weights.iter().filter(|&&weight| weight > self.floor).count();
+        self.contended.retain(|_, line| {
+            let is_kept_tie = line.weight == self.floor && room_for_ties > 0;
+            room_for_ties -= usize::from(is_kept_tie);
+            line.weight > self.floor || is_kept_tie
+        });
     }
 
     pub fn notes(&self) -> Vec<String> {

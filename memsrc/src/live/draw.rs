@@ -1,7 +1,6 @@
 //! Divides the terminal among the header, the rows, the histograms and the keys.
 
 use clap::ValueEnum;
-use memsrc_common::Op;
 use ratatui::{
     Frame,
     layout::Rect,
@@ -61,7 +60,7 @@ impl Screen {
             return lines;
         }
         let wants_histograms =
-            report.run.sampling.main_op() == Op::Load && (!self.trail.is_empty() || height >= TALL);
+            report.run.sampling.has_latency() && (!self.trail.is_empty() || height >= TALL);
         let selected = report.rows.get(self.page.cursor).filter(|_| wants_histograms);
         // Sized for all rows' levels, so that the list does not jump as the cursor moves.
         let panel_height = if selected.is_some() {
@@ -142,7 +141,7 @@ impl Screen {
         let filter = filter
             .map(|filter| format!("\"{}\" · ", shorten(&harmless(filter), 12)))
             .unwrap_or_default();
-        let sort = if self.sort == Sort::Wait && report.run.sampling.main_op() != Op::Load {
+        let sort = if self.sort == Sort::Wait && !report.run.sampling.has_latency() {
             Sort::Accesses
         } else {
             self.sort

@@ -49,6 +49,8 @@ pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec
             if run.fallback.is_some() { "No memory sampling here (? says why): " } else { "" };
         format!("{why}PAGE FAULTS, which are not cache misses.")
     });
+    let counters = (run.sampling.source == Source::Counters)
+        .then(|| "CACHE COUNTERS, which see no L1 hits and give no latency (? says more).".into());
     let losses = (!losses.is_empty()).then(|| format!("Lost: {}.", losses.join("; ")));
     let more = if run.notes.len() > 1 {
         format!("{} notes (? shows all): ", run.notes.len())
@@ -56,9 +58,15 @@ pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec
         String::new()
     };
     let note = run.notes.first().map(|note| more + &harmless(note));
-    let warnings = [faults, losses, note].into_iter().flatten();
+    let warnings = [faults, counters, losses, note].into_iter().flatten();
 
     let op = run.sampling.main_op();
+    let warnings = warnings
+        .map(|warning| Line::styled(shorten(&warning, width).into_owned(), theme.warning()));
+    let top = [title, figures.into()].into_iter().chain(warnings);
+    if op == Op::Event {
+        return top.collect();
+    }
     let label = match op {
         Op::Fault => "Faults",
         Op::Store => "Stores",
@@ -81,9 +89,7 @@ pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec
             .for_each(|line| line.extend([theme.cells(place, 1), format!(" {text}").into()]));
     }
 
-    let warnings = warnings
-        .map(|warning| Line::styled(shorten(&warning, width).into_owned(), theme.warning()));
-    [title, figures.into()].into_iter().chain(warnings).chain([bar]).chain(legend).collect()
+    top.chain([bar]).chain(legend).collect()
 }
 
 /// `left`, shortened if need be, and `right` at the far edge.

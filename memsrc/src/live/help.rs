@@ -58,6 +58,7 @@ pub fn lines(report: &Report, theme: Theme, width: usize) -> Vec<Line<'static>> 
     lines.extend([Line::default(), "Columns".bold().into()]);
     let columns: &[_] = match report.run.sampling.source {
         Source::Faults => &[Column::Accesses],
+        Source::Counters => &[Column::AccessShare],
         _ => &[Column::WaitShare, Column::Mean, Column::P99, Column::Hitm],
     };
     let shared =

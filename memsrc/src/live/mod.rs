@@ -18,7 +18,6 @@ use std::{rc::Rc, time::Duration};
 use clap::ValueEnum;
 use grouping::{Grouping, Question};
 pub use keys::Outcome;
-use memsrc_common::Op;
 pub use theme::Theme;
 use timeline::{Span, Timeline};
 
@@ -309,9 +308,7 @@ impl Screen {
             .copied()
             .filter(|&sort| {
                 sort.check(sampling).is_ok()
-                    && (sort != Sort::Accesses
-                        || sampling.main_op() == Op::Load
-                        || sort == self.sort)
+                    && (sort != Sort::Accesses || sampling.has_latency() || sort == self.sort)
             })
             .collect()
     }

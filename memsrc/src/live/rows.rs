@@ -48,7 +48,7 @@ impl Table<'_> {
     /// The titles, then the rows.
     pub fn lines(&self, width: usize) -> Vec<Line<'static>> {
         let mut columns = Column::of(self.report);
-        if !columns.contains(&Column::Bar) {
+        if self.report.run.sampling.main_op() == Op::Fault {
             columns.insert(Column::naming(&self.report.by).len() + 1, Column::Bar);
         }
         let extra = self.throttling.then_some(Part::Throttled).into_iter().chain([Part::History]);

@@ -38,6 +38,7 @@ impl Theme {
             Place::Remote => 160,
             Place::Cxl => 163,
             Place::Io => 131,
+            Place::L3Miss => 178,
             Place::Other => 244,
         })
     }

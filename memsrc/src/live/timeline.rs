@@ -2,7 +2,6 @@
 
 use std::{rc::Rc, time::Duration};
 
-use memsrc_common::Op;
 
 use crate::profile::{ByOwner, Owner, Run, Sink, Tally};
 
@@ -143,8 +142,11 @@ impl Timeline {
                 continue;
             }
             total.merge(tally);
-            let figure =
-                if op == Op::Load { tally.wait() as f32 } else { tally.accesses(op) as f32 };
+            let figure = if self.run.sampling.has_latency() {
+                tally.wait() as f32
+            } else {
+                tally.accesses(op) as f32
+            };
             record.history.set(self.intervals, figure / self.interval.as_secs_f32());
         }
         self.total.advance();

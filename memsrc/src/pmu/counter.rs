@@ -25,20 +25,28 @@ pub struct Reading {
     pub running: u64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct TaskRecords {
+    pub mappings: bool,
+    pub switches: bool,
+    /// On the kernel program's clock, and not on the one that SPE's counter converts to.
+    pub monotonic: bool,
+}
+
 impl Counter {
     /// Opens `event`, disabled, for every task on `cpu`.
     pub fn open(event: &Event, cpu: u32, leader: Option<&Self>) -> io::Result<Self> {
         Self::with(event.attributes(), cpu, leader)
     }
 
-    /// An event that counts nothing, and records each fork, exec, mmap and exit on `cpu` with its
-    /// time.
-    pub fn of_tasks(cpu: u32) -> io::Result<Self> {
+    /// An event that counts nothing, and records each fork, exec and exit on `cpu` with its
+    /// task and time.
+    pub fn of_tasks(cpu: u32, wanted: TaskRecords) -> io::Result<Self> {
         let mut attr = sys::perf_event_attr {
             size: sys::PERF_ATTR_SIZE_VER8,
             type_: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_DUMMY.into(),
-            sample_type: sys::PERF_SAMPLE_TIME.into(),
+            sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME).into(),
             clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
@@ -46,11 +54,12 @@ impl Counter {
         attr.set_task(1);
         attr.set_comm(1);
         attr.set_comm_exec(1);
-        attr.set_mmap(1);
-        attr.set_mmap2(1);
-        attr.set_mmap_data(1);
+        attr.set_mmap(wanted.mappings.into());
+        attr.set_mmap2(wanted.mappings.into());
+        attr.set_mmap_data(wanted.mappings.into());
         attr.set_sample_id_all(1);
-        attr.set_use_clockid(1);
+        attr.set_context_switch(wanted.switches.into());
+        attr.set_use_clockid(wanted.monotonic.into());
         Self::with(attr, cpu, None)
     }
 

@@ -1,8 +1,9 @@
 //! What the user asked for, and the events that deliver it.
 
+use memsrc_common::{Level, Op};
 use perf_event_open_sys::bindings as sys;
 
-use super::{planners, sysfs::ConfigWords};
+use super::{Pmu, planners, spec::Spec, sysfs::ConfigWords};
 use crate::{
     error::{Kind, Result},
     host::{CpuList, Host},
@@ -15,6 +16,10 @@ pub struct Request {
     pub default_frequency: u64,
     pub ldlat: Option<u16>,
     pub default_ldlat: u16,
+    pub l3_miss_only: bool,
+    /// Those of `-e`.
+    pub events: Vec<String>,
+    pub needs_addresses: bool,
     pub operations: Operations,
     pub mode: Mode,
 }
@@ -56,6 +61,11 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Ibs,
+    RawIbs,
+    /// With what its samples count as.
+    Counter(Op, Level),
+    /// SPE's samples never reach one.
+    None,
     Mixed,
     Loads,
     Stores,
@@ -67,7 +77,9 @@ impl Program {
     pub const fn symbol(self) -> &'static str {
         match self {
             Self::Ibs => "memsrc_ibs",
-            Self::Mixed => "memsrc_mixed",
+            Self::RawIbs => "memsrc_raw_ibs",
+            Self::Counter(..) => "memsrc_counter",
+            Self::Mixed | Self::None => "memsrc_mixed",
             Self::Loads => "memsrc_loads",
             Self::Stores => "memsrc_stores",
             Self::MinorFaults => "memsrc_minor",
@@ -76,12 +88,68 @@ impl Program {
     }
 }
 
+impl Request {
+    /// The source that the events of `-e` belong to. Those with a data source become the options
+    /// that ask for them.
+    pub fn settle_events(&mut self, host: &Host) -> Result<Option<Source>> {
+        let specs =
+            self.events.iter().map(|event| Spec::parse(host, event)).collect::<Result<Vec<_>>>()?;
+        let source_of = |spec: &Spec| {
+            let source = spec.pmu.as_ref().and_then(Pmu::source);
+            let samples_memory =
+                ["mem-loads", "mem-stores", "mem_access"].into_iter().any(|alias| spec.is(alias));
+            source
+                .filter(|source| samples_memory || matches!(source, Source::Ibs | Source::Spe))
+                .unwrap_or(Source::Counters)
+        };
+        let Some(source) = specs.first().map(source_of) else { return Ok(None) };
+        if specs.iter().any(|spec| source_of(spec) != source) {
+            return Err(Kind::Usage
+                .because("-e mixes events that have a data source with others")
+                .remedy("Take a run for each kind."));
+        }
+        if source == Source::Counters {
+            return Ok(Some(source));
+        }
+        let term = |name| {
+            specs
+                .iter()
+                .filter_map(|spec| spec.pmu.as_ref()?.get(&spec.config, name))
+                .max()
+                .filter(|&value| value > 0)
+        };
+        let any = |alias| specs.iter().any(|spec| spec.is(alias));
+        self.ldlat = self
+            .ldlat
+            .or(term("ldlat").or(term("min_latency")).and_then(|cycles| cycles.try_into().ok()));
+        self.l3_miss_only |= term("l3missonly").is_some();
+        self.operations = match (
+            any("mem-loads") || term("load_filter").is_some(),
+            any("mem-stores") || term("store_filter").is_some(),
+        ) {
+            (true, false) => Operations::Load,
+            (false, true) => Operations::Store,
+            _ => self.operations,
+        };
+        self.events.clear();
+        Ok(Some(source))
+    }
+}
+
 impl Plan {
     /// The events of `source` on `cpus`.
     pub fn new(host: &Host, source: Source, request: &Request, cpus: &CpuList) -> Result<Self> {
-        if request.ldlat.is_some() && source != Source::Pebs {
+        let unsuited = [
+            (
+                "--ldlat is for PEBS, SPE and the IBS of Zen 5",
+                request.ldlat.is_some()
+                    && !matches!(source, Source::Pebs | Source::Ibs | Source::Spe),
+            ),
+            ("--l3missonly is for IBS", request.l3_miss_only && source != Source::Ibs),
+        ];
+        if let Some((option, _)) = unsuited.into_iter().find(|(_, holds)| *holds) {
             return Err(Kind::Unsupported
-                .because(format!("--ldlat is for Intel's PEBS, and the source is {source}"))
+                .because(format!("{option}, and the source is {source}"))
                 .remedy("Leave it out."));
         }
         planners::plan(host, source, request, cpus)

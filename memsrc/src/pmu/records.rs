@@ -11,23 +11,67 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page as Control;
 
 use super::Counter;
+use crate::spe::Clock;
 
 pub struct Records {
     /// A page of control, then the ring.
     pages: MmapRaw,
+    /// The AUX buffer.
+    trace: Option<MmapRaw>,
     counter: Counter,
 }
 
 impl Records {
     /// Maps a ring of `pages`, a power of two, and starts the event.
     pub fn map(counter: Counter, pages: usize) -> io::Result<Self> {
-        let length = (1 + pages) * rustix::param::page_size();
-        let records = Self {
-            pages: MmapOptions::new().len(length).map_raw(counter.as_fd().as_raw_fd())?,
-            counter,
-        };
+        Self::with_trace(counter, pages, 0)
+    }
+
+    /// The same with an AUX buffer of `bytes`.
+    pub fn with_trace(counter: Counter, pages: usize, bytes: usize) -> io::Result<Self> {
+        let (length, file) =
+            ((1 + pages) * rustix::param::page_size(), counter.as_fd().as_raw_fd());
+        let mut records =
+            Self { pages: MmapOptions::new().len(length).map_raw(file)?, trace: None, counter };
+        if bytes > 0 {
+            records
+                .control(offset_of!(Control, aux_offset))
+                .store(length as u64, Ordering::Relaxed);
+            records.control(offset_of!(Control, aux_size)).store(bytes as u64, Ordering::Relaxed);
+            records.trace =
+                Some(MmapOptions::new().offset(length as u64).len(bytes).map_raw(file)?);
+        }
         records.counter.enable()?;
         Ok(records)
+    }
+
+    /// Stops the event, takes all of its trace, and starts it again.
+    pub fn flush_trace(&mut self) -> io::Result<Vec<u8>> {
+        let Some(trace) = &self.trace else { return Ok(Vec::new()) };
+        self.counter.disable()?;
+        let (head, tail) = (
+            self.control(offset_of!(Control, aux_head)),
+            self.control(offset_of!(Control, aux_tail)),
+        );
+        // SAFETY: that is the whole mapping.
+        let bytes = unsafe { take(trace.as_ptr(), trace.len(), head, tail) };
+        self.counter.enable().map(|()| bytes)
+    }
+
+    #[expect(clippy::cast_ptr_alignment, reason = "a mapping starts on a page")]
+    pub fn clock(&self) -> Clock {
+        // SAFETY: the control page starts with this plain data.
+        let (control, abilities) = unsafe {
+            let control = self.pages.as_ptr().cast::<Control>().read_volatile();
+            (control, control.__bindgen_anon_1.__bindgen_anon_1)
+        };
+        Clock {
+            shift: control.time_shift.into(),
+            multiplier: u64::from(control.time_mult) * abilities.cap_user_time_zero(),
+            zero: control.time_zero,
+            short: (abilities.cap_user_time_short() == 1)
+                .then_some((control.time_cycles, control.time_mask)),
+        }
     }
 
     /// What the kernel has written since the last call.

@@ -9,6 +9,7 @@ use crate::{
 
 /// `config` to `config3` of `perf_event_attr`.
 pub type ConfigWords = [u64; 4];
+const WORDS: [&str; 4] = ["config", "config1", "config2", "config3"];
 
 #[derive(Debug)]
 pub struct Pmu {
@@ -39,6 +40,25 @@ impl Pmu {
     /// The CPUs that it exists on, unless that is all of them.
     pub fn cpus(&self) -> Option<CpuList> {
         self.value("cpus")
+            .or_else(|| self.value("cpumask").filter(|_| self.name.starts_with("arm_spe")))
+    }
+
+    /// That of the cores, or of the big ones.
+    pub fn core(host: &Host) -> Option<Self> {
+        let is_core = |pmu: &Self| {
+            matches!(pmu.name.as_str(), "cpu" | "cpu_core") || pmu.name.starts_with("armv")
+        };
+        Self::all(host).into_iter().find(is_core)
+    }
+
+    pub fn capability(&self, name: &str) -> Option<u64> {
+        self.value(&format!("caps/{name}"))
+    }
+
+    /// The value of one term in `config`.
+    pub fn get(&self, config: &ConfigWords, term: &str) -> Option<u64> {
+        let Format { word, mask } = self.value(&format!("format/{term}"))?;
+        (config[word] & mask).checked_shr(mask.trailing_zeros())
     }
 
     pub fn max_precise(&self) -> Option<u8> {
@@ -59,15 +79,40 @@ impl Pmu {
         let garbage = || self.unusable(&file, "is not a list of terms");
         let terms: String = self.value(&file).ok_or_else(garbage)?;
         let mut config = ConfigWords::default();
-        for term in terms.split(',') {
-            let (term, value) = term.split_once('=').unwrap_or((term, "1"));
-            let value = match value.strip_prefix("0x") {
-                Some(hex) => u64::from_str_radix(hex, 16),
-                None => value.parse(),
-            };
-            self.set(&mut config, term, value.map_err(|_| garbage())?).map_err(|_| garbage())?;
+        terms
+            .split(',')
+            .try_for_each(|term| self.apply(&mut config, term))
+            .map_err(|_| garbage())?;
+        Ok(config)
+    }
+
+    /// The config of `term=value,…`. A term replaces what an event's name before it has set.
+    pub fn encode(&self, terms: &str) -> Result<ConfigWords> {
+        let mut config = ConfigWords::default();
+        for term in terms.split(',').filter(|term| !term.is_empty()) {
+            if self.has_event(term) {
+                config = self.event(term)?
+            } else {
+                self.apply(&mut config, term)?
+            }
         }
         Ok(config)
+    }
+
+    fn apply(&self, config: &mut ConfigWords, term: &str) -> Result<()> {
+        let (term, digits) = term.split_once('=').unwrap_or((term, "1"));
+        let value = digits
+            .strip_prefix("0x")
+            .map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+        let value = value.map_err(|_| Kind::Usage.because(format!("`{digits}` is no number")))?;
+        match WORDS.iter().position(|word| *word == term) {
+            Some(word) => config[word] = value,
+            None if !self.has_term(term) => {
+                return Err(Kind::Unsupported.because(format!("{} has no term `{term}`", self.name)));
+            }
+            None => self.set(config, term, value)?,
+        }
+        Ok(())
     }
 
     /// Sets one term, replacing any value that it had.
@@ -95,8 +140,7 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let (word, bits) = text.split_once(':').ok_or(())?;
-        let names = ["config", "config1", "config2", "config3"];
-        let word = names.iter().position(|name| *name == word).ok_or(())?;
+        let word = WORDS.iter().position(|name| *name == word).ok_or(())?;
         // Bits are spelled like CPUs.
         let bits: CpuList = bits.parse().map_err(drop)?;
         let mask = bits.iter().map(|bit| 1_u64.checked_shl(bit)).sum::<Option<u64>>().ok_or(())?;

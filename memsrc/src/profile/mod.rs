@@ -31,7 +31,7 @@ pub struct Profile {
     pub owners: ByOwner<Rc<Tally>>,
     /// Samples without an owner.
     pub other: Tally,
-    /// How many of those a file gave no owner. The rest found no room in the kernel's tables.
+    /// How many of those their source gave no owner. The rest found no room in the kernel's tables.
     pub unlisted: u64,
 }
 
@@ -39,9 +39,19 @@ pub struct Profile {
 pub trait Sink {
     /// The tally to add an owner's samples to. Those that found no room in the kernel have none.
     fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally;
+
+    /// Adds samples whose owner is unknown for another reason.
+    fn add_unlisted(&mut self, tally: &Tally) {
+        self.tally_mut(None).merge(tally);
+    }
 }
 
 impl Sink for Profile {
+    fn add_unlisted(&mut self, tally: &Tally) {
+        self.unlisted += tally.samples();
+        self.other.merge(tally);
+    }
+
     fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally {
         owner.map_or(&mut self.other, |owner| Rc::make_mut(self.owners.entry(owner).or_default()))
     }
@@ -71,6 +81,22 @@ impl Profile {
                 .into()
             });
             self.add(Owner { site, ..owner }, &tally);
+        }
+    }
+
+    /// Gives anonymous mappings with one start the largest size among them.
+    fn join_growing_mappings(&mut self) {
+        let extent = |owner: &Owner| owner.site.as_ref()?.region.as_ref()?.extent;
+        let mut largest = rustc_hash::FxHashMap::<_, u64>::default();
+        for (start, size) in self.owners.keys().filter_map(extent) {
+            largest.entry(start).and_modify(|known| *known = size.max(*known)).or_insert(size);
+        }
+        for (mut owner, tally) in std::mem::take(&mut self.owners) {
+            let region = owner.site.as_mut().and_then(|site| Rc::make_mut(site).region.as_mut());
+            if let Some((start, size)) = region.and_then(|region| region.extent.as_mut()) {
+                *size = largest[start];
+            }
+            self.add(owner, &tally);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, rc::Rc};
 
-use memsrc_common::Op;
+use memsrc_common::{Level, Op};
 
 use super::{Key, Owner, Place, Profile, Run, Sampling, Tally};
 use crate::error::{Kind, Result};
@@ -32,7 +32,8 @@ impl Sort {
     /// Refuses a figure that the samples do not have.
     pub fn check(self, sampling: &Sampling) -> Result<()> {
         let missing = match self {
-            Self::Latency | Self::P99 if sampling.main_op() != Op::Load => "load latency",
+            Self::Latency | Self::P99 if !sampling.has_latency() => "load latency",
+            Self::Dram | Self::Remote if sampling.main_op() == Op::Event => "levels",
             Self::Hitm if !sampling.reported.hitm => "HITM",
             _ => return Ok(()),
         };
@@ -44,6 +45,9 @@ impl Sort {
     /// The figure to rank by, then those that break ties.
     fn rank(self, tally: &Tally, op: Op) -> [f64; 3] {
         let figure = match self {
+            Self::Wait | Self::Accesses if op == Op::Event => {
+                tally.accesses_at(op, |index| index == Level::ALL[0]) as f64
+            }
             Self::Wait => tally.wait() as f64,
             Self::Accesses => tally.accesses(op) as f64,
             Self::Samples => tally.samples() as f64,
@@ -83,6 +87,9 @@ impl Report {
         let mut groups = Profile::default();
         for (owner, tally) in &profile.owners {
             groups.add(owner.under(by), tally);
+        }
+        if by.contains(&Key::Mapping) {
+            groups.join_growing_mappings();
         }
         let report = Self::of_groups(run, groups.owners.iter(), &profile.other, by, sort, limit);
         Self { overflowed: report.overflowed - profile.unlisted, ..report }

@@ -1,8 +1,8 @@
 //! How a profile was taken, and what was lost on the way.
 
-use std::{collections::BTreeMap, fmt, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, fmt, rc::Rc, sync::Arc, time::Duration};
 
-use memsrc_common::Op;
+use memsrc_common::{Level, Op};
 use serde::{Deserialize, Serialize};
 
 use crate::{error::Error, host::CpuList};
@@ -111,13 +111,17 @@ impl Reported {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Sampling {
     pub source: Source,
     /// A saved report need not say.
     pub rate: Option<Rate>,
     /// Loads of at most this many cycles are not sampled.
     pub ldlat: Option<u16>,
+    /// IBS drops the accesses that hit L3 or nearer.
+    pub l3_miss_only: bool,
+    /// The names of the events without a data source, if those are what is counted.
+    pub events: Arc<[String]>,
     pub operations: Operations,
     /// Of the main operation.
     pub reported: Reported,
@@ -127,6 +131,35 @@ pub struct Sampling {
 impl Sampling {
     /// The lowest threshold that PEBS has, which lets every load through.
     pub const MIN_LDLAT: u16 = 3;
+
+    /// Without a filter.
+    pub fn new(
+        source: Source,
+        rate: Option<Rate>,
+        operations: Operations,
+        [of_loads, of_stores]: [Reported; 2],
+    ) -> Self {
+        let reported = operations.choose(of_loads, of_stores);
+        Self {
+            source,
+            rate,
+            ldlat: None,
+            l3_miss_only: false,
+            events: Arc::default(),
+            operations,
+            reported,
+            of_stores,
+        }
+    }
+
+    /// The name of the event that is counted under `op` and `level`, if it is one.
+    pub fn event(&self, op: Op, level: Level) -> Option<&str> {
+        self.events.get(level as usize).filter(|_| op == Op::Event).map(String::as_str)
+    }
+
+    pub fn has_latency(&self) -> bool {
+        self.main_op() == Op::Load && self.source != Source::Counters
+    }
 
     pub fn reported_of(&self, op: Op) -> Reported {
         if op == Op::Store { self.of_stores } else { self.reported }
@@ -147,6 +180,10 @@ impl Sampling {
             Source::Ibs => (
                 "IBS on Zen 3 cannot report HITM, and this is one or may be".into(),
                 "`--by symbol,object` shows what waits for the levels l3 and remote_cache, which include those loads.",
+            ),
+            Source::Spe => (
+                "this core's data sources are not known to memsrc".into(),
+                "`--by symbol,object` shows what waits for the last-level cache.",
             ),
             source => (
                 format!("{} do not report HITM", source.title()),
@@ -172,6 +209,7 @@ impl Sampling {
     pub fn main_op(&self) -> Op {
         match (self.source, self.operations) {
             (Source::Faults, _) => Op::Fault,
+            _ if !self.events.is_empty() => Op::Event,
             (_, Operations::Store) => Op::Store,
             _ => Op::Load,
         }
@@ -213,6 +251,10 @@ pub struct Lost {
     pub dropped: u64,
     /// Records that found a ring buffer full.
     pub overrun: u64,
+    /// How often SPE stopped because its buffer was full.
+    pub truncated: u64,
+    /// In how many stretches SPE skipped operations because it was still following another.
+    pub collisions: u64,
     /// What `multiplexed` is a share of, added up over the events.
     #[serde(skip)]
     pub time_enabled: Duration,
@@ -252,7 +294,7 @@ pub struct Run {
     /// Sampled operations that did not touch memory.
     pub not_memory: u64,
     pub lost: Lost,
-    /// Why page faults were counted when memory sampling was wanted.
+    /// Why counters or page faults were taken when memory sampling was wanted.
     pub fallback: Option<Error>,
     /// What else a reader must know, in sentences.
     pub notes: Vec<String>,

@@ -243,13 +243,15 @@ pub enum Place {
     Remote,
     Cxl,
     Io,
+    /// Known only to be past L3.
+    L3Miss,
     Other,
 }
 
 impl Place {
-    pub const ALL: [Self; 10] = {
-        use Place::{Cxl, Dram, Io, L1, L2, L3, Lfb, Other, Peer, Remote};
-        [L1, Lfb, L2, L3, Peer, Dram, Remote, Cxl, Io, Other]
+    pub const ALL: [Self; 11] = {
+        use Place::{Cxl, Dram, Io, L1, L2, L3, L3Miss, Lfb, Other, Peer, Remote};
+        [L1, Lfb, L2, L3, Peer, L3Miss, Dram, Remote, Cxl, Io, Other]
     };
 
     pub const fn of(level: Level) -> Self {
@@ -263,12 +265,10 @@ impl Place {
             Level::RemoteDram => Self::Remote,
             Level::Cxl => Self::Cxl,
             Level::Io => Self::Io,
-            Level::L4
-            | Level::Pmem
-            | Level::Uncached
-            | Level::L1Miss
-            | Level::L3Miss
-            | Level::Unknown => Self::Other,
+            Level::L3Miss => Self::L3Miss,
+            Level::L4 | Level::Pmem | Level::Uncached | Level::L1Miss | Level::Unknown => {
+                Self::Other
+            }
         }
     }
 

@@ -4,10 +4,14 @@ use perf_event_open_sys::bindings as sys;
 
 use super::{
     cursor::{ByteOrder, Cursor, Parsed},
+    events::Bits,
     frames::Record,
     header::Header,
 };
-use crate::tasks::{Change, MappedFile, Mapping, RecordedKernel, TaskId};
+use crate::{
+    profile::Lost,
+    tasks::{Change, MappedFile, Mapping, RecordedKernel, TaskId},
+};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -36,6 +40,14 @@ pub(super) fn change(
             name: body.until_nul().into(),
             by_exec: has(sys::PERF_RECORD_MISC_COMM_EXEC),
         },
+        sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE
+            if !has(sys::PERF_RECORD_MISC_SWITCH_OUT) =>
+        {
+            let Some((task, cpu)) = header.events.of_other(body)?.origin_of(body) else {
+                return Ok(None);
+            };
+            Change::Switched { cpu, task }
+        }
         sys::PERF_RECORD_CGROUP => Change::Cgroup { id: body.u64()?, path: body.text() },
         sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
             let (pid, mut mapping) = (task(&mut body)?.pid, mapping(kind, misc, body)?);
@@ -91,17 +103,35 @@ fn mapping(kind: u32, misc: u16, mut body: Cursor<'_>) -> Parsed<Mapping<MappedF
     ))
 }
 
-/// The changes in the records of a live ring, each of which ends in its time, and how many the
-/// kernel had to drop.
-pub fn live_changes(mut bytes: &[u8]) -> (Vec<(u64, Change)>, u64) {
-    let (header, mut changes, mut lost) = (Header::default(), Vec::new(), 0);
-    while let Ok(Some((record, size))) = Record::first(ByteOrder::NATIVE.read(bytes)) {
-        if record.kind == sys::PERF_RECORD_LOST {
-            lost += record.body.word(1).unwrap_or(1);
+pub(super) fn count_loss(Record { kind, body, .. }: Record<'_>, lost: &mut Lost) -> Parsed<()> {
+    match kind {
+        sys::PERF_RECORD_THROTTLE => lost.throttled += 1,
+        sys::PERF_RECORD_LOST => lost.overrun = lost.overrun.saturating_add(body.word(1)?),
+        sys::PERF_RECORD_AUX => {
+            let flags = Bits(body.word(2)?);
+            lost.truncated += flags.count(sys::PERF_AUX_FLAG_TRUNCATED);
+            lost.collisions += flags.count(sys::PERF_AUX_FLAG_COLLISION);
         }
-        changes
-            .extend(record.body.word_from_end(1).ok().zip(change(record, &header).ok().flatten()));
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The changes in the records of `cpu`'s live ring, each of which ends in its task and time.
+pub fn live_changes(mut bytes: &[u8], cpu: u32, lost: &mut Lost) -> Vec<(u64, Change)> {
+    let (header, mut changes) = (Header::default(), Vec::new());
+    while let Ok(Some((record, size))) = Record::first(ByteOrder::NATIVE.read(bytes)) {
+        _ = count_loss(record, lost);
+        let change = if record.kind == sys::PERF_RECORD_SWITCH_CPU_WIDE
+            && u32::from(record.misc) & sys::PERF_RECORD_MISC_SWITCH_OUT == 0
+        {
+            let task = record.body.word_from_end(2).ok().map(|word| ByteOrder::NATIVE.halves(word));
+            task.map(|[pid, tid]| Change::Switched { cpu, task: TaskId { pid, tid } })
+        } else {
+            change(record, &header).ok().flatten()
+        };
+        changes.extend(record.body.word_from_end(1).ok().zip(change));
         bytes = bytes.get(size..).unwrap_or_default();
     }
-    (changes, lost)
+    changes
 }

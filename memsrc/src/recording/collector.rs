@@ -11,10 +11,10 @@ use memsrc_common::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Request, order::Consumer, parser::Access, roles::Role};
+use super::{Request, order::Consumer, parser::Access, roles::Role, sample::Fields};
 use crate::{
     lines::Touch,
-    profile::{ByOwner, Key, Owner, Profile, Site, Tally},
+    profile::{ByOwner, Key, Owner, Profile, Sink, Site, Tally},
     sites::Sites,
     symbols::{Location, Whereabouts},
     tasks::{Change, TaskId},
@@ -25,8 +25,6 @@ const CACHED_WORDS: usize = 1 << 10;
 /// As many as fit a table of 32 MiB.
 const MOST_CELLS: usize = 450_000;
 const MOST_LOCATIONS: usize = 450_000;
-/// The PID of a task that was sampled after the kernel had let go of its PID.
-const GONE: u32 = u32::MAX;
 
 #[derive(Default)]
 struct Row {
@@ -61,9 +59,9 @@ struct Parts {
     cgroup: bool,
 }
 
-pub struct Collector<'a> {
-    request: &'a Request,
-    sites: Sites,
+pub struct Collector {
+    pub request: Request,
+    pub sites: Sites,
     parts: Parts,
     named: IndexSet<Rc<Site>, FxBuildHasher>,
     /// Its index in those. Few sites have many locations.
@@ -78,11 +76,10 @@ pub struct Collector<'a> {
     cells: FxHashMap<u64, Counters>,
 }
 
-impl<'a> Collector<'a> {
-    pub fn new(request: &'a Request, sites: Sites) -> Self {
+impl Collector {
+    pub fn new(request: Request, sites: Sites) -> Self {
         let keys = &request.keys;
         Self {
-            request,
             sites,
             located: FxHashMap::default(),
             named: IndexSet::default(),
@@ -98,6 +95,7 @@ impl<'a> Collector<'a> {
             cached_rows: vec![CachedRow::default(); CACHED_ROWS].into(),
             cached_words: vec![(Role::Mixed, 0, None); CACHED_WORDS].into(),
             cells: FxHashMap::default(),
+            request,
         }
     }
 
@@ -188,7 +186,7 @@ impl<'a> Collector<'a> {
             thread_name: parts
                 .thread_name
                 .then(|| self.sites.tasks.thread_name(TaskId { pid, tid })),
-            cgroup: parts.cgroup.then(|| self.sites.tasks.cgroup(cgroup)),
+            cgroup: parts.cgroup.then(|| self.sites.tasks.cgroup(cgroup, tid)),
             cpu: parts.cpu.then_some(cpu),
             ..Owner::default()
         }
@@ -234,12 +232,13 @@ impl<'a> Collector<'a> {
         self.cells.clear();
     }
 
-    /// The profile, and for each of its owners the samples that touched no memory.
-    pub fn finish(mut self) -> (Profile, ByOwner<u64>, Sites) {
+    /// Takes out the profile, and for each of its owners the samples that touched no memory.
+    pub fn take(&mut self) -> (Profile, ByOwner<u64>) {
         self.settle();
-        drop(self.cells);
+        (self.cells, self.located) = <_>::default();
+        self.sites.tasks.version += 1;
         let (mut profile, mut not_memory) = (Profile::default(), ByOwner::default());
-        for (mut owner, row) in self.rows {
+        for (mut owner, row) in std::mem::take(&mut self.rows) {
             // `--tail-synthesize` names the tasks that were there before only at the end.
             if let Some(process) =
                 owner.process.as_mut().filter(|process| process.name.known().is_none())
@@ -251,18 +250,17 @@ impl<'a> Collector<'a> {
             if row.not_memory > 0 {
                 *not_memory.entry(owner.clone()).or_default() += row.not_memory;
             }
-            if owner.process.is_some_and(|process| process.pid == GONE) {
-                profile.unlisted += row.tally.samples();
-                profile.other.merge(&row.tally);
+            if owner.process.is_some_and(|process| process.pid == TaskId::GONE.pid) {
+                profile.add_unlisted(&row.tally);
             } else if !row.tally.is_empty() {
                 profile.add(owner, &Rc::new(row.tally));
             }
         }
-        (profile, not_memory, self.sites)
+        (profile, not_memory)
     }
 }
 
-impl Consumer for Collector<'_> {
+impl Consumer for Collector {
     fn change(&mut self, time: u64, change: Change) {
         self.sites.tasks.apply(time, change);
     }
@@ -271,6 +269,17 @@ impl Consumer for Collector<'_> {
         let (mode, needs_sites) = (self.request.selection.scope.mode, self.request.needs_sites());
         let wants_pages = self.request.keys.iter().any(|key| key.needs_data());
         for access in accesses.iter().filter(|access| mode.includes(access.in_kernel)) {
+            let resolved;
+            let access = if access.fields.task.pid < TaskId::ON_CPU {
+                access
+            } else {
+                let task = self.sites.tasks.resolve(access.fields.task, access.fields.cpu);
+                resolved = Access { fields: Fields { task, ..access.fields }, ..*access };
+                &resolved
+            };
+            if !self.sites.tasks.is_followed(access.fields.task) {
+                continue;
+            }
             let row = self.row(access);
             let Some(sample) = self.decode(access) else {
                 self.rows[row].not_memory += 1;

@@ -7,7 +7,10 @@ use super::{
     cursor::{ByteOrder, Cursor, Fault, Parsed},
     sample::Layout,
 };
-use crate::profile::{Mode, Rate};
+use crate::{
+    profile::{Mode, Rate},
+    tasks::TaskId,
+};
 
 const MOST_EVENTS: usize = 1 << 16;
 /// The size of the newest `perf_event_attr` that has a field of interest.
@@ -37,6 +40,7 @@ pub struct Event {
     pub pmu: u32,
     pub config: u64,
     pub config1: u64,
+    pub config2: u64,
     pub rate: Rate,
     pub mode: Mode,
     pub precise: bool,
@@ -82,6 +86,7 @@ impl Event {
             overwrites: flag(27),
             has_trailer: flag(18),
             config1: word(56)?,
+            config2: word(64)?,
             branch_fields: Bits(word(72)?),
             user_registers: word(80)?.count_ones(),
             interrupt_registers: word(96)?.count_ones(),
@@ -136,6 +141,30 @@ impl Event {
         );
         let timed = self.has_trailer && self.fields.has(sys::PERF_SAMPLE_TIME);
         timed.then(|| body.word_from_end(after + 1)).transpose()
+    }
+
+    /// The task and the CPU in that trailer.
+    pub fn origin_of(&self, body: Cursor<'_>) -> Option<(TaskId, u32)> {
+        use sys::{
+            PERF_SAMPLE_CPU, PERF_SAMPLE_ID, PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_STREAM_ID,
+            PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
+        };
+        let halves = |from: u32| {
+            body.word_from_end(self.fields.count(from)).ok().map(|word| body.order.halves(word))
+        };
+        let from_cpu = PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+        let ([pid, tid], [cpu, _]) = (
+            halves(
+                PERF_SAMPLE_TID
+                    | PERF_SAMPLE_TIME
+                    | PERF_SAMPLE_ID
+                    | PERF_SAMPLE_STREAM_ID
+                    | from_cpu,
+            )?,
+            halves(from_cpu)?,
+        );
+        (self.has_trailer && self.fields.count(PERF_SAMPLE_TID | PERF_SAMPLE_CPU) == 2)
+            .then_some((TaskId { pid, tid }, cpu))
     }
 }
 

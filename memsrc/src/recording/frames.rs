@@ -25,13 +25,17 @@ pub mod kind {
     pub const ATTR: u32 = 64;
     pub const TRACING_DATA: u32 = 66;
     pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE_INFO: u32 = 70;
     pub const AUXTRACE: u32 = 71;
     pub const EVENT_UPDATE: u32 = 78;
+    pub const TIME_CONV: u32 = 79;
     pub const FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED2: u32 = 83;
     /// No type comes near this, so what claims to have one is no record.
     pub const LIMIT: u32 = 1024;
+    /// A piece of the payload of the record before.
+    pub const PAYLOAD: u32 = LIMIT;
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +106,11 @@ impl Buffer {
             if self.skip > 0 {
                 let skipped =
                     usize::try_from(self.skip).map_or(rest.len(), |skip| skip.min(rest.len()));
+                each(Record {
+                    kind: kind::PAYLOAD,
+                    misc: 0,
+                    body: self.order.read(&rest[..skipped]),
+                })?;
                 (rest, self.skip) = (&rest[skipped..], self.skip - skipped as u64);
             }
             let Some((record, size)) = Record::first(self.order.read(rest))? else { return Ok(()) };

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     host::{CpuList, MemoryBlocks, Signature, expanders_are_cxl},
     profile::Machine,
+    spe::Core,
 };
 
 pub mod feature {
@@ -48,6 +49,9 @@ pub struct Header {
     pub events: Events,
     pub machine: Machine,
     pub processor: Option<Signature>,
+    pub arm_core: Core,
+    /// Whether its AUX payloads are from Arm's SPE.
+    pub has_spe: bool,
     /// The program after `--` on perf's command line.
     pub command: Option<String>,
     /// The name of each PMU's type.
@@ -112,7 +116,10 @@ impl Header {
             feature::OSRELEASE => self.machine.kernel = text()?,
             feature::ARCH => self.machine.arch = text()?,
             feature::CPUDESC => self.machine.cpu = text()?,
-            feature::CPUID => self.processor = text()?.as_deref().and_then(Signature::parse),
+            feature::CPUID => {
+                let id = text()?.unwrap_or_default();
+                (self.processor, self.arm_core) = (Signature::parse(&id), Core::of(&id));
+            }
             feature::BUILD_ID => self.learn_build_ids(bytes)?,
             feature::MEM_TOPOLOGY => self.learn_memory(bytes)?,
             feature::CMDLINE => {

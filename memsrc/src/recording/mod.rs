@@ -17,6 +17,7 @@ mod roles;
 mod sample;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::{
     cmp::Reverse,
@@ -27,15 +28,17 @@ use std::{
 };
 
 pub use changes::live_changes;
-use collector::Collector;
+pub use collector::Collector;
 use cursor::Fault;
 pub use file::{Recording, START_BYTES, is_recording};
 use frames::Frames;
 use header::Header;
-use order::Order;
-use parser::{Batch, Parser};
+pub use order::Order;
+pub use parser::Batch;
+use parser::Parser;
 use perf_event_open_sys::bindings as sys;
 use roles::Roles;
+pub use trace::Trace;
 
 use crate::{
     error::{Error, Kind, Result},
@@ -81,7 +84,10 @@ impl Request {
                 Key::Mapping | Key::Object => (sys::PERF_SAMPLE_ADDR, "data address", "-d"),
                 Key::Cpu | Key::Node => (sys::PERF_SAMPLE_CPU, "CPU", "--sample-cpu"),
             };
-            if roles.used(header).any(|(event, _)| !event.fields.has(field)) {
+            if roles
+                .used(header)
+                .any(|(event, role)| !event.fields.has(field) && !role.always_has(event, field))
+            {
                 return Err(Kind::Usage
                     .because(format!("the recording does not have the {what} of its samples"))
                     .remedy(format!("Record with {option}.")));
@@ -114,7 +120,7 @@ impl Recording {
     ) -> Result<Recorded> {
         let origin = Origin::Recorded { symfs: request.symfs.clone(), written: self.written };
         let sites = Sites::new(host, origin, &request.keys, request.line_size);
-        let (mut collector, mut order) = (Collector::new(request, sites), Order::default());
+        let (mut collector, mut order) = (Collector::new(request.clone(), sites), Order::default());
         let mut parser = Parser::new(std::mem::take(&mut self.header), request);
         let mut parsed = Ok(());
         thread::scope(|scope| {
@@ -124,7 +130,7 @@ impl Recording {
         });
         parsed?;
         order.release(u64::MAX, &mut collector);
-        let (profile, not_memory, sites) = collector.finish();
+        let ((profile, not_memory), sites) = (collector.take(), collector.sites);
         let mut run = self.run(&parser, &profile, not_memory.values().sum(), order.late)?;
         run.notes.extend(sites.notes());
         Ok(Recorded { run, profile, not_memory, sites: Some(sites) })
@@ -164,8 +170,12 @@ fn parse(
 }
 
 fn send(parser: &mut Parser<'_>, alone: bool, sender: &SyncSender<Vec<Batch>>) {
-    // A round says nothing about other files.
-    parser.ready.iter_mut().for_each(|batch| batch.ends_round &= alone);
+    // A round says nothing about other files, nor about a trace, which may come seconds late.
+    let traced = parser.header.has_spe;
+    for batch in &mut parser.ready {
+        batch.ends_round &= alone && !traced;
+        batch.awaits_trace = traced;
+    }
     if !parser.ready.is_empty() {
         _ = sender.send(std::mem::take(&mut parser.ready));
     }

@@ -33,27 +33,34 @@ pub struct Order {
     round_end: Option<u64>,
     /// The latest access that has been handed on.
     released: u64,
-    /// Changes that came after accesses that they should have preceded.
+    /// And the latest change.
+    applied: u64,
+    /// Changes and batches that came after what they should have preceded.
     pub late: u64,
 }
 
 impl Order {
     pub fn push(&mut self, mut batch: Batch, consumer: &mut impl Consumer) {
         self.held += batch.accesses.len() + batch.changes.len();
-        let ends_round = batch.ends_round;
+        let (ends_round, awaits_trace) = (batch.ends_round, batch.awaits_trace);
         for (time, change) in std::mem::take(&mut batch.changes) {
             self.late += u64::from((1..self.released).contains(&time));
             let place = self.place(time, time);
             self.changes.insert(place, change);
         }
         if let (Some(first), Some(last)) = (batch.accesses.first(), batch.accesses.last()) {
+            self.late += u64::from(first.fields.time < self.applied);
             let place = self.place(first.fields.time, last.fields.time);
             self.batches.insert(place, (batch, 0));
         }
         if ends_round && let Some(safe) = self.round_end.replace(self.latest) {
             self.release(safe, consumer);
         }
-        let most = if self.round_end.is_some() { MOST_WITH_ROUNDS } else { MOST_WITHOUT_ROUNDS };
+        let most = if self.round_end.is_some() || awaits_trace {
+            MOST_WITH_ROUNDS
+        } else {
+            MOST_WITHOUT_ROUNDS
+        };
         while self.held > most {
             let batch_end =
                 self.batches.values().next().and_then(|(batch, _)| batch.accesses.last());
@@ -74,6 +81,7 @@ impl Order {
         while let Some(next) = self.changes.first_entry().filter(|next| next.key().0 <= until) {
             let ((time, _), change) = next.remove_entry();
             self.release_accesses(|at| at < time, consumer);
+            self.applied = self.applied.max(time);
             consumer.change(time, change);
             self.held -= 1;
         }

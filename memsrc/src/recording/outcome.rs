@@ -70,11 +70,13 @@ impl Recording {
         }
         if late > 0 {
             let records = count_of(late, "record");
-            notes.push(format!("{records} about tasks came far out of order, so some samples may have an earlier name."));
+            notes.push(format!(
+                "{records} came far out of order, so some samples may have the wrong name."
+            ));
         }
         if profile.unlisted > 0 {
             let samples = count_of(profile.unlisted, "sample");
-            notes.push(format!("{samples} of tasks that had given up their PID count as (other)."));
+            notes.push(format!("{samples} whose task is unknown count as (other)."));
         }
         let mode = roles
             .used(header)
@@ -110,9 +112,10 @@ fn listing(events: &[&Event]) -> String {
 fn without_samples(name: &str, parser: &Parser<'_>, notes: &[String]) -> Error {
     let mut events: Vec<_> = parser.header.events.all.iter().collect();
     events.sort_by_key(|event| event.samples == 0);
-    let has_faults = events
-        .iter()
-        .any(|event| event.samples > 0 && Role::of_faults(&parser.header, event).is_some());
+    let has_faults = parser.request.line_size.is_none()
+        && events
+            .iter()
+            .any(|event| event.samples > 0 && Role::of_faults(&parser.header, event).is_some());
     let (what, remedy) = match (parser.request.faults, has_faults) {
         (true, _) => (
             "page faults",

@@ -2,6 +2,7 @@
 
 use memsrc_common::{
     Level,
+    data_src::DataSrc,
     sample::LONGEST_PERIOD,
     tables::{level_of_fault, level_with_cxl},
 };
@@ -9,20 +10,24 @@ use perf_event_open_sys::bindings as sys;
 
 use super::{
     Request,
-    changes::change,
-    cursor::Parsed,
+    changes::{change, count_loss},
+    cursor::{Cursor, Parsed},
     frames::{Record, kind},
     header::Header,
     roles::{Role, Roles},
     sample::Fields,
+    trace::Trace,
 };
 use crate::{
-    profile::{Key, Lost},
+    host::Signature,
+    profile::{Key, Lost, Rate},
+    spe::Clock,
     tasks::Change,
 };
 
 /// Small enough to be in the cache when the next thread reads it.
 const BATCH_ACCESSES: usize = 2048;
+const AUXTRACE_ARM_SPE: u32 = 4;
 const EVENT_UPDATE_NAME: u64 = 2;
 /// On a count of the samples that `perf record --filter` was told to drop.
 const MISC_FILTERED: u16 = 1 << 15;
@@ -51,6 +56,8 @@ pub struct Batch {
     pub changes: Vec<(u64, Change)>,
     /// perf has been through all its ring buffers once more.
     pub ends_round: bool,
+    /// Earlier accesses may still come, in a trace.
+    pub awaits_trace: bool,
 }
 
 pub struct Parser<'a> {
@@ -59,6 +66,9 @@ pub struct Parser<'a> {
     /// Settled at the first sample, by when a stream has described itself.
     roles: Option<Roles>,
     keeps_chains: bool,
+    clock: Clock,
+    /// The event and the stream that the coming payload belongs to.
+    trace: Option<(usize, Trace)>,
     /// The last CPU, which is mostly the next one too, and its node.
     node: (Option<u32>, Option<u16>),
     batch: Batch,
@@ -78,6 +88,8 @@ impl<'a> Parser<'a> {
             header,
             request,
             roles: None,
+            clock: Clock::default(),
+            trace: None,
             node: (None, None),
             keeps_chains: request.keys.contains(&Key::Stack),
             batch: Batch::default(),
@@ -107,11 +119,22 @@ impl<'a> Parser<'a> {
         };
         let event = &mut self.header.events.all[index];
         event.samples += 1;
-        let Some(role) = roles.of_event[index] else { return Ok(()) };
+        let Some(role) = roles.of_event[index].filter(|&role| role != Role::Spe) else {
+            return Ok(());
+        };
         let (mut fields, extras) = Fields::parse(event, body)?;
         if !(1..=LONGEST_PERIOD).contains(&fields.period) {
             self.lost.dropped = self.lost.dropped.saturating_add(1);
             return Ok(());
+        }
+        if role == Role::Ibs
+            && !extras.raw.rest.is_empty()
+            && DataSrc(fields.data_src).op().is_none()
+        {
+            fields.complete(
+                extras.raw.rest,
+                self.header.processor.map(Signature::ibs_quirks).unwrap_or_default(),
+            );
         }
         if matches!(
             role,
@@ -120,8 +143,7 @@ impl<'a> Parser<'a> {
             fields.latency = 0;
         }
         if event.fields.has(sys::PERF_SAMPLE_TIME) {
-            let (first, last) = self.span.get_or_insert((fields.time, fields.time));
-            (*first, *last) = (fields.time.min(*first), fields.time.max(*last));
+            widen(&mut self.span, fields.time);
         } else {
             fields.time = self.now;
         }
@@ -205,9 +227,20 @@ impl<'a> Parser<'a> {
                     self.header.events.name(index, body.text());
                 }
             }
-            sys::PERF_RECORD_THROTTLE => self.lost.throttled += 1,
-            sys::PERF_RECORD_LOST => {
-                self.lost.overrun = self.lost.overrun.saturating_add(body.word(1)?);
+            kind::AUXTRACE_INFO => self.header.has_spe = body.u32()? == AUXTRACE_ARM_SPE,
+            kind::TIME_CONV => {
+                let (shift, multiplier, zero) = (body.u64()?, body.u64()?, body.u64()?);
+                let is_short = body.rest.get(17) == Some(&1);
+                let short = is_short.then(|| Some((body.u64().ok()?, body.u64().ok()?))).flatten();
+                self.clock =
+                    Clock { shift: shift.try_into().unwrap_or(u32::MAX), multiplier, zero, short };
+            }
+            kind::TRACING_DATA => self.trace = None,
+            kind::AUXTRACE if self.header.has_spe => self.start_trace(body)?,
+            kind::PAYLOAD => self.continue_trace(body.rest),
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE if !self.header.has_spe => {}
+            sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_LOST | sys::PERF_RECORD_AUX => {
+                count_loss(record, &mut self.lost)?
             }
             sys::PERF_RECORD_LOST_SAMPLES if record.misc & MISC_FILTERED == 0 => {
                 let event = self.header.events.of_other(body)?;
@@ -236,7 +269,55 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    fn start_trace(&mut self, mut body: Cursor<'_>) -> Parsed<()> {
+        // Its size, its offset in the buffer and a time.
+        body.take_words(3)?;
+        let (_ring, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
+        let roles = match &mut self.roles {
+            Some(roles) => roles,
+            unsettled => unsettled.insert(self.request.roles(&self.header)?),
+        };
+        self.trace = roles.of_event.iter().position(|&role| role == Some(Role::Spe)).map(|event| {
+            let period = match self.header.events.all[event].rate {
+                Rate::Period(period) => period.clamp(1, LONGEST_PERIOD),
+                Rate::Frequency(_) => 1,
+            };
+            // A CPU's stream names perf's first thread, which is worth something only without times.
+            let tid = Some(tid).filter(|&tid| {
+                tid != u32::MAX && (cpu == u32::MAX || self.clock.time(0).is_none())
+            });
+            let node = self.header.machine.node_of(cpu).and_then(|node| node.try_into().ok());
+            (
+                event,
+                Trace { core: self.header.arm_core, cpu, node, tid, period, ..Trace::default() },
+            )
+        });
+        Ok(())
+    }
+
+    fn continue_trace(&mut self, bytes: &[u8]) {
+        let Some((event, trace)) = &mut self.trace else { return };
+        let first = self.ready.len();
+        trace.decode(bytes, self.clock, self.now, &mut self.ready);
+        self.lost.dropped =
+            self.lost.dropped.saturating_add(std::mem::take(&mut trace.packets.broken));
+        for accesses in self.ready[first..].iter().map(|batch| &batch.accesses) {
+            self.header.events.all[*event].samples += accesses.len() as u64;
+            for time in
+                accesses.first().into_iter().chain(accesses.last()).map(|access| access.fields.time)
+            {
+                widen(&mut self.span, time);
+            }
+        }
+    }
+
     pub fn roles(&self) -> Roles {
         self.roles.clone().unwrap_or_else(|| Roles::new(&self.header, self.request.faults))
     }
+}
+
+#[inline]
+fn widen(span: &mut Option<(u64, u64)>, time: u64) {
+    let (first, last) = span.get_or_insert((time, time));
+    (*first, *last) = (time.min(*first), time.max(*last));
 }

@@ -26,6 +26,8 @@ const POWER_STORES: [u64; 2] = [0x34_3c04_01e0, 0x35_3c04_01e0];
 const POWER8_ACCESSES: u64 = 0x104_01e0;
 /// Cycles and retired operations, which AMD's driver samples with IBS if they are precise.
 const HANDED_TO_IBS: [u64; 3] = [0, 0x76, 0xc1];
+const SPE_LOADS: u64 = 1 << 33;
+const SPE_FILTERS: u64 = 3 << 33;
 const IBS_L3MISSONLY: u64 = 1 << 16;
 const IBS_CNT_CTL: u64 = 1 << 19;
 
@@ -39,6 +41,8 @@ pub enum Role {
     /// Each sample says.
     Mixed,
     Ibs,
+    /// Its samples are in AUX payloads.
+    Spe,
     MinorFaults,
     MajorFaults,
     /// Minor ones on a machine with several nodes, or all kinds together.
@@ -51,13 +55,22 @@ impl Role {
         let (op, producer) = match self {
             Self::Loads => (Op::Load, Producer::Other),
             Self::Stores | Self::UntimedStores => (Op::Store, Producer::Other),
-            Self::Mixed => (word.op()?, Producer::Other),
+            Self::Mixed | Self::Spe => (word.op()?, Producer::Other),
             Self::Ibs => (word.op()?, Producer::Ibs),
             Self::MinorFaults => return Some(Sample::fault(Level::Dram, 0)),
             Self::MajorFaults => return Some(Sample::fault(Level::Io, 0)),
             Self::Faults => return Some(Sample::fault(Level::Unknown, 0)),
         };
         Some(Sample::decode(op, word, producer, 0, 0))
+    }
+
+    /// Whether its samples have `field` even if `event` does not ask for it.
+    pub fn always_has(self, event: &Event, field: u32) -> bool {
+        match self {
+            Self::Spe => field != sys::PERF_SAMPLE_CGROUP,
+            Self::Ibs => field == sys::PERF_SAMPLE_ADDR && event.fields.has(sys::PERF_SAMPLE_RAW),
+            _ => false,
+        }
     }
 
     pub fn of_faults(header: &Header, event: &Event) -> Option<Self> {
@@ -87,6 +100,21 @@ impl Role {
         let power = header.machine.arch.as_ref().is_some_and(|arch| arch.starts_with("ppc"));
         let named_source = if power { Source::Power } else { Source::Pebs };
         let intel = event.config & 0xffff;
+        let is_spe = header
+            .pmus
+            .get(&event.pmu)
+            .map_or(header.has_spe && event.pmu >= sys::PERF_TYPE_MAX, |pmu| {
+                pmu.starts_with("arm_spe")
+            });
+        if is_spe {
+            // `perf inject` repeats a record under up to six events, of which one has them all.
+            return if header.has_spe {
+                Some(Self::Spe)
+            } else {
+                named("memory").then_some(Self::Mixed)
+            }
+            .map(|role| (Source::Spe, role));
+        }
         Some(match event.config {
             config if is_ibs || amd && event.precise && HANDED_TO_IBS.contains(&config) => {
                 (Source::Ibs, Self::Ibs)
@@ -144,7 +172,13 @@ impl Roles {
         let may_have = |event: &Event| {
             event.fields.has(sys::PERF_SAMPLE_DATA_SRC) && event.pmu != sys::PERF_TYPE_SOFTWARE
         };
-        let known = events.clone().map(|event| Role::of(header, event).filter(|_| may_have(event)));
+        let known = events.clone().map(|event| {
+            Role::of(header, event).filter(|&(_, role)| {
+                may_have(event)
+                    || role == Role::Spe
+                    || role == Role::Ibs && event.fields.has(sys::PERF_SAMPLE_RAW)
+            })
+        });
         let (source, of_event): (_, Vec<_>) = match known.clone().flatten().next() {
             Some((source, _)) => (source, known.map(|known| Some(known?.1)).collect()),
             None => (
@@ -187,10 +221,20 @@ impl Roles {
                 configs().all(|config| config != NEHALEM_LOADS),
                 configs().any(|config| config == INTEL_AUX || INTEL_E_CORE.contains(&config)),
             ),
+            Source::Spe => header.arm_core.reported(),
             _ => <_>::default(),
         };
         let all = |roles: &[Role]| used.clone().all(|(_, role)| roles.contains(&role));
+        let spe = used.clone().find(|_| self.source == Source::Spe).map(|(event, _)| event);
         let operations = match () {
+            () if spe.is_some_and(|event| event.config & SPE_FILTERS == SPE_LOADS) => {
+                Operations::Load
+            }
+            () if spe
+                .is_some_and(|event| event.config & SPE_FILTERS == SPE_FILTERS - SPE_LOADS) =>
+            {
+                Operations::Store
+            }
             () if all(&[Role::Loads]) => Operations::Load,
             () if all(&[Role::Stores, Role::UntimedStores]) => Operations::Store,
             () => Operations::All,
@@ -203,11 +247,14 @@ impl Roles {
             notes.push("The load events have different thresholds; the highest is shown.".into());
         }
         let ibs = || used.clone().filter(|&(_, role)| role == Role::Ibs).map(|(event, _)| event);
-        if ibs().any(|event| !event.precise && event.config & IBS_L3MISSONLY != 0) {
-            notes.push(
-                "l3missonly was set: shares are of the accesses that missed L3, not of all.".into(),
-            );
-        }
+        let ibs_threshold = ibs().find(|event| !event.precise).map(|event| event.config1);
+        let other_threshold = ibs_threshold
+            .or(spe.map(|event| event.config2))
+            .and_then(|config| u16::try_from(config & 0xfff).ok())
+            .filter(|&cycles| cycles > 0);
+        let zen5 = header.processor.is_some_and(|cpu| cpu.family == 0x1a);
+        let l3_miss_only = ibs().any(|event| !event.precise && event.config & IBS_L3MISSONLY != 0)
+            || zen5 && other_threshold.is_some();
         if self.source == Source::Pebs && all(&[Role::Mixed]) {
             notes.push("These events are not mem-loads or mem-stores: shares are of what they count, not of all accesses.".into());
         }
@@ -222,14 +269,12 @@ impl Roles {
                     .into(),
             );
         }
+        let reported = [Reported { cxl: of_loads.cxl || self.tells_cxl, ..of_loads }, of_stores];
+        let rate = used.clone().next().map(|(event, _)| event.rate);
         Sampling {
-            source: self.source,
-            rate: used.clone().next().map(|(event, _)| event.rate),
-            ldlat: thresholds.max(),
-            operations,
-            reported: operations
-                .choose(Reported { cxl: of_loads.cxl || self.tells_cxl, ..of_loads }, of_stores),
-            of_stores,
+            ldlat: thresholds.max().or(other_threshold),
+            l3_miss_only,
+            ..Sampling::new(self.source, rate, operations, reported)
         }
     }
 }

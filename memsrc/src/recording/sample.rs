@@ -1,5 +1,11 @@
 //! The fields of a sample record, in the order in which the kernel writes them.
 
+use memsrc_common::{
+    Snoop, Tlb,
+    data_src::DataSrc,
+    ibs::{Quirks, Registers},
+    sample::Sharing,
+};
 use perf_event_open_sys::bindings as sys;
 
 use super::{
@@ -25,6 +31,7 @@ pub struct Fields {
 /// What an access does not keep as it is.
 pub struct Extras<'a> {
     pub chain: Cursor<'a>,
+    pub raw: Cursor<'a>,
     pub physical_address: u64,
     pub page_size: u64,
 }
@@ -102,10 +109,10 @@ impl Fields {
     pub fn parse<'a>(event: &Event, mut body: Cursor<'a>) -> Parsed<(Self, Extras<'a>)> {
         let (layout, body) = (&event.layout, &mut body);
         let [_, ip, task, time, address, _, _, cpu, period] = layout.head.take(body)?;
-        let chain = if event.fields.has(VARIABLE) {
+        let [chain, raw] = if event.fields.has(VARIABLE) {
             take_variable_fields(event, body)?
         } else {
-            body.order.read(&[])
+            [body.order.read(&[]); 2]
         };
         let [weight, data_src, _] = layout.middle.take(body)?;
         if event.fields.has(sys::PERF_SAMPLE_REGS_INTR) {
@@ -124,8 +131,24 @@ impl Fields {
         let task = TaskId { pid, tid };
         Ok((
             Self { task, time, cpu, period, latency, data_src, cgroup, ip, address },
-            Extras { chain, physical_address, page_size },
+            Extras { chain, raw, physical_address, page_size },
         ))
+    }
+}
+
+impl Fields {
+    /// Fills in what an old kernel's IBS driver leaves out, from the registers in `raw`.
+    pub fn complete(&mut self, raw: &[u8], quirks: Quirks) {
+        let Some(registers) =
+            raw.get(..size_of::<Registers>()).map(bytemuck::pod_read_unaligned::<Registers>)
+        else {
+            return;
+        };
+        let Some(sample) = registers.decode(quirks, self.period) else { return };
+        let snoop = if sample.sharing == Sharing::Hitm { Snoop::Hitm } else { Snoop::Unknown };
+        let tlb = if sample.tlb_miss { Tlb::Miss } else { Tlb::Unknown };
+        self.data_src = DataSrc::new(sample.op, sample.level, snoop, tlb, sample.locked).0;
+        (self.latency, self.address) = (sample.latency, registers.address());
     }
 }
 
@@ -136,8 +159,8 @@ const VARIABLE: u32 = sys::PERF_SAMPLE_READ
     | sys::PERF_SAMPLE_REGS_USER
     | sys::PERF_SAMPLE_STACK_USER;
 
-/// Returns the call chain, the only one of them that is used.
-fn take_variable_fields<'a>(event: &Event, body: &mut Cursor<'a>) -> Parsed<Cursor<'a>> {
+/// Returns the call chain and the raw data, which are all of them that are used.
+fn take_variable_fields<'a>(event: &Event, body: &mut Cursor<'a>) -> Parsed<[Cursor<'a>; 2]> {
     let has = |field| event.fields.has(field);
     if has(sys::PERF_SAMPLE_READ) {
         let format = event.read_format;
@@ -151,10 +174,8 @@ fn take_variable_fields<'a>(event: &Event, body: &mut Cursor<'a>) -> Parsed<Curs
     }
     let frames = if has(sys::PERF_SAMPLE_CALLCHAIN) { body.u64()? } else { 0 };
     let chain = body.take_words(frames)?;
-    if has(sys::PERF_SAMPLE_RAW) {
-        let bytes = body.u32()?;
-        body.take(bytes.into())?;
-    }
+    let bytes = if has(sys::PERF_SAMPLE_RAW) { body.u32()? } else { 0 };
+    let raw = body.take(bytes.into())?;
     if has(sys::PERF_SAMPLE_BRANCH_STACK) {
         let (branches, format) = (body.u64()?, event.branch_fields);
         body.take_words(format.count(sys::PERF_SAMPLE_BRANCH_HW_INDEX))?;
@@ -171,7 +192,7 @@ fn take_variable_fields<'a>(event: &Event, body: &mut Cursor<'a>) -> Parsed<Curs
         // How much of that was in use.
         body.take_words((bytes > 0).into())?;
     }
-    Ok(chain)
+    Ok([chain, raw])
 }
 
 /// A kernel thread has no user registers, and says so in the first word.

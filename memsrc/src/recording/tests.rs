@@ -206,8 +206,7 @@ fn a_name_that_comes_too_late_is_noted() {
         file.name(11, [1; 2], "late", true);
     });
     assert!(
-        read(&bytes, &[Key::Pid]).unwrap().run.notes[0]
-            .contains("1 record about tasks came far out of order")
+        read(&bytes, &[Key::Pid]).unwrap().run.notes[0].contains("1 record came far out of order")
     );
 }
 

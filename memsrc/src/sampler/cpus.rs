@@ -6,18 +6,21 @@ use std::{
     time::Duration,
 };
 
+use memsrc_common::{Level, Op};
+
 use super::program::Loaded;
 use crate::{
     diagnosis,
     error::{Context, Error, Kind, Result},
     host::{CpuList, Host},
-    pmu::{Counter, Event, Group, Plan, Reading, Ring},
+    pmu::{Counter, Event, Group, Plan, Program, Reading, Ring},
     profile::{Lost, Source},
 };
 
 /// One sampled event on one CPU.
 struct Open {
     cpu: u32,
+    program: Program,
     counter: Counter,
     leader: Option<Counter>,
     /// Software events are never multiplexed, and not throttled at a fixed period.
@@ -73,7 +76,7 @@ impl Cpus {
             gaps: BTreeSet::new(),
         };
         let refusal = cpus.open_new(host, plan, program)?;
-        if cpus.open.is_empty() {
+        if cpus.open.is_empty() && plan.sampling.source != Source::Spe {
             return Err(refusal.unwrap_or_else(|| Kind::Unsupported.because(plan.gaps.join(" "))));
         }
         Ok(cpus)
@@ -101,7 +104,7 @@ impl Cpus {
     ) -> Result<Option<Error>> {
         let mut new = Vec::new();
         let mut refused = BTreeMap::<String, (Error, BTreeSet<u32>)>::new();
-        for group in &plan.groups {
+        for group in plan.groups.iter().filter(|group| group.program != Program::None) {
             let program = program.entry_point(host, group.program)?;
             for cpu in group.cpus.iter() {
                 let opened = Open::new(host, plan, group, cpu).and_then(|open| {
@@ -164,6 +167,27 @@ impl Cpus {
         new
     }
 
+    /// By how much the samples of a counter fall short because it had to take turns.
+    pub fn scale(&self, op: Op, level: Level) -> f64 {
+        let readings = self.open.iter().filter(|open| open.program == Program::Counter(op, level));
+        let (enabled, running) =
+            readings.fold((0.0, 0.0), |(enabled, running), Open { reading, .. }| {
+                (enabled + reading.enabled as f64, running + reading.running as f64)
+            });
+        if running > 0.0 { enabled / running } else { 1.0 }
+    }
+
+    /// Whether there are counters, and none has counted anything in all the time that they ran.
+    pub fn are_mute(&self) -> bool {
+        let mut counters = self
+            .open
+            .iter()
+            .filter(|open| matches!(open.program, Program::Counter(..)))
+            .map(|open| open.reading);
+        counters.clone().any(|reading| reading.running > 0)
+            && counters.all(|reading| reading.count == 0)
+    }
+
     /// How many have an event that ran.
     pub fn running(&self) -> usize {
         self.open.iter().filter(|open| open.ran).map(|open| open.cpu).collect::<CpuList>().len()
@@ -184,10 +208,10 @@ impl Cpus {
             skipped: self.period.map(|_| sum.periods.saturating_sub(runs)),
             throttled: sum.throttled,
             multiplexed: Some(time_off.div_duration_f64(time_enabled.max(Duration::from_nanos(1)))),
-            overrun: 0,
             dropped: sum.dropped,
             time_enabled,
             time_off,
+            ..Lost::default()
         }
     }
 
@@ -196,7 +220,11 @@ impl Cpus {
         let late = (!late.is_empty()).then(|| {
             format!("Sampling began a moment after {} came online during the run.", late.phrase())
         });
-        self.gaps.iter().cloned().chain(late).collect()
+        let mute = self
+            .are_mute()
+            .then(|| diagnosis::mute_counters())
+            .map(|error| crate::views::text::explain(&error));
+        self.gaps.iter().cloned().chain(late).chain(mute).collect()
     }
 }
 
@@ -215,7 +243,16 @@ impl Open {
         if let Some(leader) = &leader {
             leader.share_ring(&counter).cannot("share an event's ring buffer")?;
         }
-        Ok(Self { cpu, counter, leader, ring, reading: Reading::default(), dead: false, ran: true })
+        Ok(Self {
+            cpu,
+            program: group.program,
+            counter,
+            leader,
+            ring,
+            reading: Reading::default(),
+            dead: false,
+            ran: true,
+        })
     }
 
     fn each(&self, act: fn(&Counter) -> io::Result<()>) -> io::Result<()> {

@@ -3,7 +3,6 @@
 use memsrc_common::config::{KFUNC_PLACEHOLDER, Layout};
 
 use crate::{
-    diagnosis,
     error::{Context, Kind, Result},
     host::{
         Host,
@@ -15,6 +14,8 @@ use crate::{
 /// The running kernel, as far as the program must be fitted to it.
 pub struct Kernel {
     pub layout: Layout,
+    /// Whether the IBS driver only passes the registers on, as before Linux 6.1.
+    pub raw_ibs: bool,
     /// Whether the program gets a physical address and a page size, as from Linux 6.3.
     pub walks_page_tables: bool,
     /// The id of `bpf_cast_to_kern_ctx`.
@@ -22,14 +23,10 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn probe(host: &Host, source: Source, cgroups: bool) -> Result<Self> {
+    pub fn probe(host: &Host, source: Source, cgroups: bool, spots: bool) -> Result<Self> {
         let file =
             std::fs::read(host.path("sys/kernel/btf/vmlinux")).cannot("read the kernel's BTF")?;
         let btf = Btf::parse(&file).cannot("read the kernel's BTF")?;
-        // Only a driver that fills `data_src` looks inside this register.
-        if source == Source::Ibs && btf.structure("ibs_op_data3").is_none() {
-            return Err(diagnosis::ibs_without_data_src());
-        }
         let context = Members::of(&btf, "bpf_perf_event_data_kern");
         let sample = Members::of(&btf, "perf_sample_data");
         let task = Members::of(&btf, "task_struct");
@@ -61,6 +58,22 @@ impl Kernel {
             typed_task: btf.function("bpf_get_current_task_btf").is_some().into(),
             ..Layout::default()
         };
+        // Only a driver that fills `data_src` looks inside this register.
+        let raw_ibs = source == Source::Ibs && btf.structure("ibs_op_data3").is_none();
+        if raw_ibs {
+            layout.sample_raw = sample.offset("raw")?;
+            layout.raw_record_frag_data = Members::of(&btf, "perf_raw_record").offset("frag")?
+                + Members::of(&btf, "perf_raw_frag").offset("data")?;
+        }
+        if source == Source::Counters {
+            layout.context_event = context.offset("event")?;
+            layout.event_attr = Members::of(&btf, "perf_event").offset("attr")?;
+        }
+        if spots {
+            layout.task_mm = task.offset("mm")?;
+            layout.mm_lock_seq =
+                Members::of(&btf, "mm_struct").offset("mm_lock_seq").unwrap_or_default();
+        }
         if cgroups {
             let (cgroup, node) = (Members::of(&btf, "cgroup"), Members::of(&btf, "kernfs_node"));
             layout.cgroup_root = cgroup.offset("root")?;
@@ -74,7 +87,7 @@ impl Kernel {
         }
         // It came with the change that has the kernel fill a sample before the program runs.
         let walks_page_tables = btf.function("perf_prepare_header").is_some();
-        Ok(Self { layout, walks_page_tables, cast_to_kernel_context })
+        Ok(Self { layout, raw_ibs, walks_page_tables, cast_to_kernel_context })
     }
 
     /// Points the program's calls of the kfunc at it, or makes them pass their argument through.

@@ -10,6 +10,7 @@ mod program;
 mod sideband;
 mod spots;
 mod tables;
+mod tracer;
 mod watch;
 
 use std::{future::pending, rc::Rc, time::Duration};
@@ -22,6 +23,7 @@ pub use options::{Options, Pace};
 use program::Loaded;
 use spots::Spots;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracer::Tracer;
 use watch::Watch;
 
 use crate::{
@@ -30,7 +32,7 @@ use crate::{
     host::{CpuList, Host},
     names::Cgroups,
     pmu::{Plan, Pmu},
-    profile::{Interest, Machine, Run, Sampling, Sink, Source},
+    profile::{Interest, Lost, Machine, Run, Sampling, Sink, Source},
     sites::Sites,
 };
 
@@ -55,39 +57,42 @@ pub struct Sampler {
     hotplug: Hotplug,
     watch: Option<Watch>,
     spots: Option<Spots>,
+    /// For SPE, in place of the events of `cpus` and the kernel's tables.
+    tracer: Option<Tracer>,
     started: Instant,
     drained: Instant,
     drain_interval: Duration,
 }
 
 impl Sampler {
-    /// Starts the source that was asked for. With none, starts the machine's hardware source
-    /// or else counts page faults, and keeps the reason.
+    /// Starts the source that was asked for. With none, starts the machine's memory sampling, or
+    /// else its counters, or else counts page faults, and keeps the reason.
     pub fn start(host: &Host, options: &Options) -> Result<Self> {
+        let options = &options.with_events_settled(host)?;
         if let Some(source) = options.source {
             return Self::start_source(host, source, options);
         }
-        match Self::start_hardware(host, options) {
-            Err(reason) if reason.kind == Kind::Unsupported => {
-                // Options that faults cannot honour make the lack of hardware the error.
-                if let Err(refusal) =
-                    Plan::new(host, Source::Faults, &options.request(), &CpuList::default())
-                {
-                    if Pmu::all(host).iter().any(|pmu| pmu.source().is_some()) {
-                        return Err(reason);
-                    }
-                    let remedy = refusal.remedy.unwrap_or_default();
-                    return Err(Error {
-                        cause: format!("{reason}, and {}", refusal.cause),
-                        remedy: Some(remedy),
-                        ..refusal
-                    });
-                }
-                let sampler = Self::start_source(host, Source::Faults, options)?;
-                Ok(Self { fallback: Some(reason), ..sampler })
+        let reason = match Self::start_hardware(host, options) {
+            Err(reason) if reason.kind == Kind::Unsupported => reason,
+            result => return result,
+        };
+        let counters = Self::start_source(host, Source::Counters, options);
+        let sampler = counters.or_else(|refusal| {
+            if refusal.kind != Kind::Unsupported {
+                return Err(refusal);
             }
-            result => result,
-        }
+            // Options that faults cannot honour make the lack of hardware the error.
+            match Plan::new(host, Source::Faults, &options.request(), &CpuList::default()) {
+                Ok(_) => Self::start_source(host, Source::Faults, options),
+                Err(_) if Pmu::all(host).iter().any(|pmu| pmu.source().is_some()) => {
+                    Err(reason.clone())
+                }
+                Err(refusal) => {
+                    Err(Error { cause: format!("{reason}, and {}", refusal.cause), ..refusal })
+                }
+            }
+        })?;
+        Ok(Self { fallback: Some(reason), ..sampler })
     }
 
     /// Starts whichever hardware source the machine has.
@@ -110,10 +115,20 @@ impl Sampler {
             .needs_cgroups()
             .then(|| Watch::start(host, &root, &options.scope.cgroups, &mut program));
         let watch = watch.transpose()?;
-        let interest =
-            Some(options.interest()).filter(|interest| !interest.is_empty() && !options.on_demand);
-        let spots = interest
-            .map(|interest| start_spots(host, options, interest, &mut program))
+        let interest = if options.on_demand { Interest::default() } else { options.interest() };
+        let tracer = (source == Source::Spe)
+            .then(|| {
+                Tracer::start(
+                    host,
+                    options,
+                    interest.clone(),
+                    &plan,
+                    watch.as_ref().map(|watch| &watch.cgroups),
+                )
+            })
+            .transpose()?;
+        let spots = (tracer.is_none() && !interest.is_empty())
+            .then(|| start_spots(host, options, interest, &mut program))
             .transpose()?;
         program.complete(&mut plan);
         let cpus = Cpus::open(host, &plan, &online, &mut program)?;
@@ -138,6 +153,7 @@ impl Sampler {
             hotplug,
             watch,
             spots,
+            tracer,
             started,
             drained: started,
             drain_interval: FIRST_INTERVAL,
@@ -163,10 +179,12 @@ impl Sampler {
             }
         };
         // A burst of addresses fills their table at once.
-        let interval = if self.spots.is_some() { SHORTEST_INTERVAL } else { self.drain_interval };
+        let follows_tasks = self.spots.is_some() || self.tracer.is_some();
+        let interval = if follows_tasks { SHORTEST_INTERVAL } else { self.drain_interval };
         tokio::select! {
             () = sleep_until(self.drained + interval) => self.collect(sink),
-            () = sleep(MAPPING_INTERVAL), if self.spots.is_some() => {
+            () = sleep(MAPPING_INTERVAL), if follows_tasks => {
+                self.tracer.iter_mut().for_each(Tracer::follow_tasks);
                 self.spots.iter_mut().for_each(Spots::follow_mappings);
                 Ok(())
             }
@@ -176,7 +194,12 @@ impl Sampler {
                 // An event that died since the last reading shows it only on the one after.
                 self.cpus.read()?;
                 self.cpus.forget_failures();
-                self.spots.iter_mut().try_for_each(|spots| spots.follow_cpus(&self.host))?;
+                self.spots.iter_mut().try_for_each(Spots::follow_cpus)?;
+                if self.tracer.is_some() {
+                    self.collect(sink)?;
+                    let plan = self.plan(&self.options.cpus(&self.host)?)?;
+                    self.tracer.iter_mut().try_for_each(|tracer| tracer.open(&plan))?;
+                }
                 self.follow_cpus()
             }
         }
@@ -191,6 +214,13 @@ impl Sampler {
 
     /// From now on, keeps the sites and lines that `interest` asks for.
     pub fn focus(&mut self, interest: Interest, sink: &mut dyn Sink) -> Result<()> {
+        if let Some(tracer) = &self.tracer {
+            return if tracer.interest == interest {
+                Ok(())
+            } else {
+                self.restart_tracer(interest, sink)
+            };
+        }
         let interest = Some(interest).filter(|interest| !interest.is_empty());
         if interest.as_ref() == self.spots.as_ref().map(|spots| &spots.interest) {
             return Ok(());
@@ -208,8 +238,37 @@ impl Sampler {
         Ok(())
     }
 
+    fn restart_tracer(&mut self, interest: Interest, sink: &mut dyn Sink) -> Result<()> {
+        self.collect(sink)?;
+        // The PMU takes one event at a time.
+        let before = self.tracer.take().map(|tracer| (tracer.lost, tracer.not_memory));
+        let mut tracer = Tracer::start(
+            &self.host,
+            &self.options,
+            interest,
+            &self.plan(&self.options.cpus(&self.host)?)?,
+            self.cgroups(),
+        )?;
+        (tracer.lost, tracer.not_memory) = before.unwrap_or_default();
+        self.tracer = Some(tracer);
+        Ok(())
+    }
+
+    /// Made afresh each time: a hybrid PMU lists only those of its CPUs that are online.
+    fn plan(&self, cpus: &CpuList) -> Result<Plan> {
+        let mut plan = Plan::new(&self.host, self.sampling.source, &self.options.request(), cpus)?;
+        self.program.complete(&mut plan);
+        Ok(plan)
+    }
+
+    /// Whether the source is counters that count nothing.
+    pub fn is_mute(&self) -> bool {
+        self.cpus.are_mute()
+    }
+
     pub fn sites(&mut self) -> Option<&mut Sites> {
-        self.spots.as_mut().map(|spots| &mut spots.sites)
+        let traced = self.tracer.as_mut().map(|tracer| &mut tracer.collector.sites);
+        traced.or(self.spots.as_mut().map(|spots| &mut spots.sites))
     }
 
     /// Like [`Self::drain`], but sites are kept back: naming them could take so long that the
@@ -227,7 +286,11 @@ impl Sampler {
     /// Returns how full they were.
     fn empty_tables(&mut self, sink: &mut dyn Sink) -> Result<f64> {
         let end = sideband::now();
-        let drained = self.program.drain(self.spots.is_some())?;
+        self.tracer.iter_mut().try_for_each(Tracer::collect)?;
+        let mut drained = self.program.drain(self.spots.is_some())?;
+        if self.sampling.source == Source::Counters {
+            drained.scale(|op, level| self.cpus.scale(op, level));
+        }
         let fill = drained.fill();
         // Only now, so that every cgroup that has samples is known.
         if let Some(watch) = &mut self.watch {
@@ -235,6 +298,11 @@ impl Sampler {
         }
         if let Some(spots) = &mut self.spots {
             spots.add(&drained, self.watch.as_ref().map(|watch| &watch.cgroups), end, sink);
+        }
+        if let Some(tracer) = &mut self.tracer {
+            let (cgroups, targets) =
+                self.watch.as_ref().map(|watch| (&watch.cgroups, &watch.targets[..])).unzip();
+            tracer.drain(sink, cgroups, targets.unwrap_or_default(), &self.options.keys);
         }
         drained.add_to(sink, self.cgroups());
         if let Some(watch) = &mut self.watch {
@@ -249,12 +317,7 @@ impl Sampler {
         self.cpus.close_dead();
         let new = self.cpus.newcomers(&self.options.cpus(&self.host)?);
         if !new.is_empty() {
-            // Planned afresh: a hybrid PMU lists only those of its CPUs that are online.
-            let plan = Plan::new(&self.host, self.sampling.source, &self.options.request(), &new);
-            let plan = plan.map(|mut plan| {
-                self.program.complete(&mut plan);
-                plan
-            });
+            let plan = self.plan(&new);
             self.cpus.extend(&self.host, plan, &new, &mut self.program);
         }
         Ok(())
@@ -267,7 +330,12 @@ impl Sampler {
         self.cpus.read()?;
         self.empty_tables(sink)?;
         self.spots.iter_mut().for_each(|spots| spots.name(sink));
-        Ok((self.run()?, self.spots.map(|spots| spots.sites)))
+        Ok((
+            self.run()?,
+            self.tracer
+                .map(|tracer| tracer.collector.sites)
+                .or(self.spots.map(|spots| spots.sites)),
+        ))
     }
 
     /// From the start to the last drain.
@@ -277,7 +345,7 @@ impl Sampler {
 
     /// How many CPUs were sampled just before the last drain.
     pub fn running_cpus(&self) -> usize {
-        self.cpus.running()
+        self.tracer.as_ref().map_or_else(|| self.cpus.running(), |tracer| tracer.cpus().len())
     }
 
     /// The run up to the last drain.
@@ -287,11 +355,14 @@ impl Sampler {
             machine: self.machine.clone(),
             file: None,
             recorded: false,
-            sampling: self.sampling,
+            sampling: self.sampling.clone(),
             scope: self.options.scope.clone(),
             duration: self.duration(),
-            not_memory: counts.not_memory,
-            lost: self.cpus.lost(counts.runs),
+            not_memory: self.tracer.as_ref().map_or(counts.not_memory, |tracer| tracer.not_memory),
+            lost: self.tracer.as_ref().map_or_else(
+                || self.cpus.lost(counts.runs),
+                |tracer| Lost { skipped: Some(0), ..tracer.lost },
+            ),
             fallback: self.fallback.clone(),
             notes: self
                 .cpus
@@ -299,6 +370,7 @@ impl Sampler {
                 .into_iter()
                 .chain(self.watch.iter().flat_map(Watch::notes))
                 .chain(self.spots.iter().flat_map(Spots::notes))
+                .chain(self.tracer.iter().flat_map(Tracer::notes))
                 .collect(),
         })
     }

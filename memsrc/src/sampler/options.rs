@@ -47,6 +47,8 @@ pub struct Options {
     pub ldlat: Option<u16>,
     /// Where that is not every load.
     pub default_ldlat: Option<u16>,
+    pub l3_miss_only: bool,
+    pub events: Vec<String>,
     pub operations: Operations,
     pub scope: Scope,
     pub keys: Vec<Key>,
@@ -72,12 +74,37 @@ impl Options {
         self.keys.iter().any(|key| key.needs_pids()) || !self.interest().is_empty()
     }
 
+    /// With the source and the options that `-e` stands for.
+    pub(super) fn with_events_settled(&self, host: &Host) -> Result<Self> {
+        let mut request = self.request();
+        let source = request.settle_events(host)?;
+        if let Some((asked, implied)) =
+            self.source.zip(source).filter(|(asked, implied)| asked != implied)
+        {
+            return Err(Kind::Usage
+                .because(format!("the events of -e are of the source {implied}, not {asked}"))
+                .remedy("Leave out --source."));
+        }
+        let Request { ldlat, l3_miss_only, events, operations, .. } = request;
+        Ok(Self {
+            source: source.or(self.source),
+            ldlat,
+            l3_miss_only,
+            events,
+            operations,
+            ..self.clone()
+        })
+    }
+
     pub(super) fn request(&self) -> Request {
         Request {
             rate: self.rate,
             default_frequency: self.pace.frequency(),
             ldlat: self.ldlat,
             default_ldlat: self.default_ldlat.unwrap_or(Sampling::MIN_LDLAT),
+            l3_miss_only: self.l3_miss_only,
+            events: self.events.clone(),
+            needs_addresses: self.interest().needs_data(),
             operations: self.operations,
             mode: self.scope.mode,
         }

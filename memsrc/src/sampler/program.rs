@@ -12,7 +12,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use memsrc_common::{
-    config::{self, Config},
+    config::{self, Config, MOST_COUNTERS},
     spots::{EPOCHS, Focus},
     tables::{CpuCounts, PID_WORDS, pid_bit},
 };
@@ -28,8 +28,8 @@ use super::{
 use crate::{
     diagnosis,
     error::{Context, Kind, Result},
-    host::{Host, MemoryBlocks, expanders_are_cxl},
-    pmu::{Plan, Program},
+    host::{Host, MemoryBlocks, Signature, expanders_are_cxl},
+    pmu::{Group, Plan, Program},
     profile::{Key, Mode, Source},
 };
 
@@ -44,14 +44,21 @@ pub struct Loaded {
     tables: Tables,
     logger: EbpfLogger<&'static dyn log::Log>,
     config: Config,
+    raw_ibs: bool,
     follows_mappings: bool,
 }
 
 impl Loaded {
     pub fn new(host: &Host, plan: &Plan, options: &Options) -> Result<Self> {
         let source = plan.sampling.source;
-        let kernel = Kernel::probe(host, source, options.needs_cgroups())?;
-        let (blocks, spots) = (blocks(host, source, &kernel), spots(host, options, &kernel)?);
+        let kernel = Kernel::probe(
+            host,
+            source,
+            options.needs_cgroups(),
+            options.on_demand || !options.interest().is_empty(),
+        )?;
+        let (blocks, spots) =
+            (blocks(host, source, &kernel), spots(host, source, options, &kernel)?);
         let config = Config {
             layout: kernel.layout,
             spots,
@@ -89,7 +96,8 @@ impl Loaded {
         let logger = EbpfLogger::init(&mut ebpf).refused(host, "open the program's log")?;
         let tables =
             Tables::take(&mut ebpf, &config, options.operations).refused(host, "open the maps")?;
-        let mut loaded = Self { ebpf, tables, logger, config, follows_mappings: false };
+        let mut loaded =
+            Self { ebpf, tables, logger, config, raw_ibs: kernel.raw_ibs, follows_mappings: false };
 
         if let Some(blocks) = blocks {
             loaded.fill_blocks(&blocks).cannot("tell the program where memory is")?;
@@ -113,13 +121,21 @@ impl Loaded {
         let Config { spots, block_shift, .. } = self.config;
         let tells_cxl = block_shift != 0 && plan.sampling.source == Source::Pebs;
         plan.sampling.reported.cxl |= tells_cxl;
-        for event in plan.groups.iter_mut().map(|group| &mut group.event) {
+        for Group { event, program, .. } in &mut plan.groups {
+            if self.raw_ibs {
+                (*program, event.fields) = (Program::RawIbs, sys::PERF_SAMPLE_RAW.into());
+            }
             let fields = [
                 (spots.spot_bits != 0, sys::PERF_SAMPLE_ADDR),
                 (spots.page_size.on(), sys::PERF_SAMPLE_DATA_PAGE_SIZE),
                 (tells_cxl, sys::PERF_SAMPLE_PHYS_ADDR),
-                // The kernel refuses a program that takes stacks on a precise event without it.
-                (spots.stack_bits != 0 && event.precise != 0, sys::PERF_SAMPLE_CALLCHAIN),
+                // The kernel refuses a program that takes stacks on a precise event without it,
+                // and for IBS would unwind from the sampled instruction with a later stack.
+                (
+                    spots.stack_bits != 0
+                        && (event.precise != 0 || plan.sampling.source == Source::Ibs),
+                    sys::PERF_SAMPLE_CALLCHAIN,
+                ),
             ];
             event.fields |= fields
                 .iter()
@@ -219,9 +235,9 @@ fn blocks(host: &Host, source: Source, kernel: &Kernel) -> Option<MemoryBlocks> 
 }
 
 /// Data has many more addresses than code, and the tables must hold a tenth of a second.
-fn spots(host: &Host, options: &Options, kernel: &Kernel) -> Result<config::Spots> {
+fn spots(host: &Host, source: Source, options: &Options, kernel: &Kernel) -> Result<config::Spots> {
     let (interest, by) = (options.interest(), |key| options.keys.contains(&key));
-    if interest.is_empty() && !options.on_demand {
+    if interest.is_empty() && !options.on_demand || source == Source::Spe {
         return Ok(config::Spots::default());
     }
     let large = u8::from(host.online_cpus()?.len() > CPUS_OF_A_LARGE_MACHINE);
@@ -245,7 +261,20 @@ fn settings(
     let pids = command || !scope.pids.is_empty();
     // The program filters what the events could not be told to exclude.
     let unfiltered = plan.groups.iter().any(|group| group.event.mode != scope.mode);
+    let mut counters = [config::Counter { pmu: u32::MAX, ..<_>::default() }; MOST_COUNTERS];
+    for (counter, Group { event, program, .. }) in counters.iter_mut().zip(&plan.groups) {
+        if let Program::Counter(op, level) = *program {
+            *counter = config::Counter {
+                config: event.config[0],
+                pmu: event.pmu,
+                op: op as u16,
+                level: level as u16,
+            };
+        }
+    }
     Ok(Config {
+        counters,
+        ibs: host.processor().signature().map(Signature::ibs_quirks).unwrap_or_default(),
         loader: if command { loader(host)? } else { config::Loader::default() },
         block_shift: blocks.map_or(0, |blocks| blocks.shift),
         keys: config::Keys {

@@ -3,6 +3,8 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -12,10 +14,11 @@ use crate::{
     diagnosis,
     error::{Context, Result},
     host::{self, Host},
-    pmu::{Counter, Records},
+    pmu::{Counter, Records, TaskRecords},
+    profile::Lost,
     recording,
     symbols::Finder,
-    tasks::{Change, MappedFile, Mapping},
+    tasks::{Change, MappedFile, Mapping, TaskId},
     views::number::count_of,
 };
 
@@ -23,10 +26,14 @@ use crate::{
 const RING_PAGES: usize = 128;
 
 pub struct Sideband {
-    rings: Vec<Records>,
+    host: Host,
+    wanted: TaskRecords,
+    /// Where the cgroup tree is, if tasks are to be placed in it.
+    cgroups: Option<PathBuf>,
+    rings: Vec<(u32, Records)>,
     /// Read, and not yet due.
     pending: Vec<(u64, Change)>,
-    lost: u64,
+    lost: Lost,
     unreadable: u64,
 }
 
@@ -38,44 +45,85 @@ pub fn now() -> u64 {
 
 impl Sideband {
     /// `pids` are the processes that are there already and matter, or `None` for all.
-    pub fn start(host: &Host, finder: &mut Finder, pids: Option<&[u32]>) -> Result<Self> {
-        let mut sideband = Self { rings: Vec::new(), pending: Vec::new(), lost: 0, unreadable: 0 };
-        sideband.open(host, finder)?;
-        let all = || {
-            host::entries(&host.path("proc"))
-                .iter()
-                .filter_map(|(name, _)| name.parse().ok())
-                .collect()
+    pub fn start(
+        finder: &mut Finder,
+        pids: Option<&[u32]>,
+        wanted: TaskRecords,
+        cgroups: Option<PathBuf>,
+    ) -> Result<Self> {
+        let host = finder.host.clone();
+        let all = || numbers_in(&host.path("proc"));
+        let pids = pids.map_or_else(all, <[u32]>::to_vec);
+        let mut sideband = Self {
+            host,
+            wanted,
+            cgroups,
+            rings: Vec::new(),
+            pending: Vec::new(),
+            lost: Lost::default(),
+            unreadable: 0,
         };
-        for pid in pids.map_or_else(all, <[u32]>::to_vec) {
-            sideband.read_process(host, finder, pid);
+        sideband.open(finder)?;
+        for pid in pids {
+            // The kernel program names the tasks itself.
+            if !wanted.monotonic {
+                sideband.read_threads(pid);
+            }
+            if wanted.mappings {
+                sideband.read_mappings(finder, pid);
+            }
             sideband.read(finder);
         }
         Ok(sideband)
     }
 
     /// Opens a ring on every CPU that is online, whichever are sampled, in place of any earlier.
-    pub fn open(&mut self, host: &Host, finder: &mut Finder) -> Result<()> {
-        let open = |cpu| match Counter::of_tasks(cpu) {
+    pub fn open(&mut self, finder: &mut Finder) -> Result<()> {
+        let open = |cpu| match Counter::of_tasks(cpu, self.wanted) {
             // It has just gone offline.
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
             Err(error) => {
-                Some(Err(diagnosis::event_refused(host, "the records of mappings", &error)))
+                Some(Err(diagnosis::event_refused(&self.host, "the records of tasks", &error)))
             }
             Ok(counter) => Some(
                 Records::map(counter, RING_PAGES)
+                    .map(|ring| (cpu, ring))
                     .cannot("map a ring buffer")
                     .map_err(diagnosis::ring_too_large),
             ),
         };
-        let rings = host.online_cpus()?.iter().filter_map(open).collect::<Result<_>>()?;
+        let rings = self.host.online_cpus()?.iter().filter_map(open).collect::<Result<_>>()?;
         self.read(finder);
         self.rings = rings;
         Ok(())
     }
 
-    fn read_process(&mut self, host: &Host, finder: &mut Finder, pid: u32) {
-        let maps = fs::read(host.path(format!("proc/{pid}/maps")));
+    /// Stops the records of context switches, which are many.
+    pub fn forgo_switches(&mut self, finder: &mut Finder) -> Result<()> {
+        if std::mem::take(&mut self.wanted.switches) { self.open(finder) } else { Ok(()) }
+    }
+
+    fn read_threads(&mut self, pid: u32) {
+        for tid in numbers_in(&self.host.path(format!("proc/{pid}/task"))) {
+            let name =
+                fs::read(self.host.path(format!("proc/{pid}/task/{tid}/comm"))).unwrap_or_default();
+            let name = name.strip_suffix(b"\n").unwrap_or(&name).into();
+            self.pending
+                .push((0, Change::Named { task: TaskId { pid, tid }, name, by_exec: false }));
+            self.pending.extend(self.place(tid).map(|change| (0, change)));
+        }
+    }
+
+    /// The cgroup that thread `tid` is in now.
+    pub fn place(&self, tid: u32) -> Option<Change> {
+        let tree = self.cgroups.as_ref()?;
+        let cgroups = fs::read_to_string(self.host.path(format!("proc/{tid}/cgroup"))).ok()?;
+        let path = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+        Some(Change::Placed { tid, cgroup: tree.join(path).metadata().ok()?.ino() })
+    }
+
+    fn read_mappings(&mut self, finder: &mut Finder, pid: u32) {
+        let maps = fs::read(self.host.path(format!("proc/{pid}/maps")));
         self.unreadable += u64::from(
             maps.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied),
         );
@@ -90,24 +138,32 @@ impl Sideband {
 
     /// Takes the new records, and opens their binaries while their processes may still live.
     pub fn read(&mut self, finder: &mut Finder) {
-        for ring in &mut self.rings {
-            let (changes, lost) = recording::live_changes(&ring.take());
-            self.lost += lost;
-            for (time, mut change) in changes {
-                match &mut change {
-                    Change::Mapped { pid, mapping } => {
-                        finder.prepare(
-                            *pid,
-                            mapping,
-                            SystemTime::now() - Duration::from_nanos(now().saturating_sub(time)),
-                        );
-                    }
-                    Change::Named { task, by_exec: true, .. } => drop(finder.root_of(task.pid)),
-                    _ => {}
+        let rings = self.rings.iter_mut();
+        let changes: Vec<_> = rings
+            .flat_map(|(cpu, ring)| recording::live_changes(&ring.take(), *cpu, &mut self.lost))
+            .collect();
+        for (time, mut change) in changes {
+            let mut placed = None;
+            match &mut change {
+                Change::Mapped { pid, mapping } => {
+                    let age = if self.wanted.monotonic { now().saturating_sub(time) } else { 0 };
+                    finder.prepare(*pid, mapping, SystemTime::now() - Duration::from_nanos(age));
                 }
-                self.pending.push((time, change));
+                Change::Named { task, by_exec: true, .. } if self.wanted.mappings => {
+                    finder.root_of(task.pid);
+                    placed = self.place(task.tid);
+                }
+                Change::Named { task, .. } | Change::Forked { child: task, .. } => {
+                    placed = self.place(task.tid)
+                }
+                _ => {}
             }
+            self.pending.extend([change].into_iter().chain(placed).map(|change| (time, change)));
         }
+    }
+
+    pub fn latest(&self) -> u64 {
+        self.pending.iter().map(|&(time, _)| time).max().unwrap_or(0)
     }
 
     /// The changes up to `time`, in order.
@@ -119,10 +175,10 @@ impl Sideband {
 
     pub fn notes(&self) -> Vec<String> {
         let notes = [
-            (self.lost > 0).then(|| {
+            (self.lost.overrun > 0).then(|| {
                 format!(
-                    "{} of forks and mappings were lost, so some addresses may be misnamed.",
-                    count_of(self.lost, "record")
+                    "{} about tasks were lost, so some samples may be misnamed.",
+                    count_of(self.lost.overrun, "record")
                 )
             }),
             (self.unreadable > 0).then(|| {
@@ -134,6 +190,10 @@ impl Sideband {
         ];
         notes.into_iter().flatten().collect()
     }
+}
+
+fn numbers_in(folder: &Path) -> Vec<u32> {
+    host::entries(folder).iter().filter_map(|(name, _)| name.parse().ok()).collect()
 }
 
 /// `start-end rwxs offset major:minor inode path`.

@@ -12,6 +12,7 @@ use crate::{
     host::Host,
     lines::Touch,
     names::Cgroups,
+    pmu::TaskRecords,
     profile::{Interest, Key, Owner, Sink, Site, Tally},
     sites::Sites,
     symbols::{Location, Origin, Whereabouts},
@@ -49,7 +50,12 @@ impl Spots {
     /// `pids` are as for [`Sideband::start`].
     pub fn start(host: &Host, interest: Interest, pids: Option<&[u32]>) -> Result<Self> {
         let mut sites = Sites::new(host, Origin::Live, &interest.keys, interest.line_size);
-        let sideband = Sideband::start(host, &mut sites.locator.names.finder, pids)?;
+        let sideband = Sideband::start(
+            &mut sites.locator.names.finder,
+            pids,
+            TaskRecords { mappings: true, switches: false, monotonic: true },
+            None,
+        )?;
         Ok(Self {
             interest,
             sites,
@@ -66,8 +72,8 @@ impl Spots {
         self.sideband.read(&mut self.sites.locator.names.finder);
     }
 
-    pub fn follow_cpus(&mut self, host: &Host) -> Result<()> {
-        self.sideband.open(host, &mut self.sites.locator.names.finder)
+    pub fn follow_cpus(&mut self) -> Result<()> {
+        self.sideband.open(&mut self.sites.locator.names.finder)
     }
 
     /// `drained` was filled until `end`.

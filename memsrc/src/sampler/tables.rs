@@ -15,11 +15,13 @@ use aya::{
 use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions};
 use memsrc_common::{
+    Level, Op,
     config::{Config, Keys, Switch},
     sample::Class,
     spots::{Spot, Stack},
     tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS},
 };
+use rustc_hash::FxHashMap;
 
 use super::grace::Grace;
 use crate::{
@@ -107,6 +109,21 @@ impl Drained {
     /// How full the fuller table was, from 0 to 1.
     pub fn fill(&self) -> f64 {
         f64::max(self.rows.len() as f64 / ROWS as f64, self.cells.len() as f64 / CELLS as f64)
+    }
+
+    /// Makes each sample stand for `factor` times as many events.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+    pub fn scale(&mut self, factor: impl Fn(Op, Level) -> f64) {
+        let mut factors = FxHashMap::default();
+        let cells = self.cells.iter_mut().map(|(_, cell)| (cell.tag, &mut cell.counters));
+        for (tag, counters) in
+            cells.chain(self.spots.iter_mut().map(|(_, spot)| (spot.key.tag, &mut spot.counters)))
+        {
+            let Some((_, Class { op, level, .. })) = tag.parts() else { continue };
+            let factor = *factors.entry((op, level)).or_insert_with(|| factor(op, level));
+            counters.accesses = (counters.accesses as f64 * factor).round() as u64;
+            counters.scaled_squares = (counters.scaled_squares as f64 * factor * factor) as u64;
+        }
     }
 
     /// Each with the slot of its row, and its class.

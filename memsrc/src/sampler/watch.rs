@@ -19,7 +19,7 @@ pub struct Watch {
     changes: AsyncFd<RingBuf<MapData>>,
     missed: Array<MapData, u64>,
     missed_so_far: u64,
-    targets: Vec<Target>,
+    pub targets: Vec<Target>,
     slots: CgroupArray<MapData>,
     /// The id of the cgroup in each slot that is in use.
     in_scope: Vec<u64>,

@@ -5,7 +5,7 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
-use std::{io::Read, rc::Rc, time::Duration};
+use std::{io::Read, rc::Rc, sync::Arc, time::Duration};
 
 use rows::SavedRow;
 use serde::{Deserialize, Serialize};
@@ -57,6 +57,8 @@ struct SavedSampling {
     frequency_hz: Option<u64>,
     period: Option<u64>,
     ldlat: Option<u16>,
+    l3missonly: bool,
+    events: Arc<[String]>,
     r#type: Operations,
     reports: Option<Reported>,
     reports_of_stores: Reported,
@@ -74,7 +76,7 @@ struct SavedScope {
 
 impl<Rows> Document<Rows> {
     pub fn new(report: &Report, notes: Vec<String>, rows: Rows) -> Self {
-        let Run { sampling, .. } = report.run;
+        let sampling = &report.run.sampling;
         let Scope { pids, command, cgroups, cpus, mode } = report.run.scope.clone();
         Self {
             schema: VERSION,
@@ -89,6 +91,8 @@ impl<Rows> Document<Rows> {
                 },
                 period: sampling.period(),
                 ldlat: sampling.ldlat,
+                l3missonly: sampling.l3_miss_only,
+                events: sampling.events.clone(),
                 r#type: sampling.operations,
                 reports: Some(sampling.reported),
                 reports_of_stores: sampling.of_stores,
@@ -159,7 +163,7 @@ impl Saved {
             return Err("`by` names no key, as in what `memsrc lines` writes".into());
         }
         let reported = sampling.reports.unwrap_or_else(|| rows::reported(&rows));
-        let mut profile = rows::profile(&rows, &by, &mut notes)?;
+        let mut profile = rows::profile(&rows, &by, &sampling.events, &mut notes)?;
         let samples = profile.owners.values().map(|tally| tally.samples()).sum::<u64>()
             + profile.other.samples();
         if samples != document.samples {
@@ -185,6 +189,8 @@ impl Saved {
                     .map(Rate::Frequency)
                     .or(sampling.period.map(Rate::Period)),
                 ldlat: sampling.ldlat,
+                l3_miss_only: sampling.l3missonly,
+                events: sampling.events,
                 operations: sampling.r#type,
                 reported,
                 of_stores: sampling.reports_of_stores,

@@ -60,6 +60,7 @@ pub struct SavedRow {
 struct SavedLevel {
     op: String,
     level: String,
+    event: Option<String>,
     samples: u64,
     accesses: Whole<u64>,
     period_squares: Option<f64>,
@@ -105,12 +106,18 @@ pub fn reported(rows: &[SavedRow]) -> Reported {
     }
 }
 
-pub fn profile(rows: &[SavedRow], by: &[Key], notes: &mut Vec<String>) -> Result<Profile, String> {
+pub fn profile(
+    rows: &[SavedRow],
+    by: &[Key],
+    events: &[String],
+    notes: &mut Vec<String>,
+) -> Result<Profile, String> {
     let mut profile = Profile::default();
     let (mut sums, mut samples, mut without_levels) = (0_u128, 0_u128, false);
     for (index, row) in rows.iter().enumerate() {
         let in_row = |why: String| format!("row {}: {why}", index + 1);
-        let levels = row.levels.iter().map(SavedLevel::counts).collect::<Result<Vec<_>, _>>();
+        let levels =
+            row.levels.iter().map(|level| level.counts(events)).collect::<Result<Vec<_>, _>>();
         let mut levels = levels.map_err(in_row)?;
         let held: u128 = row.levels.iter().map(|level| u128::from(level.samples)).sum();
         if held != u128::from(row.samples) {
@@ -244,11 +251,18 @@ impl SavedRow {
 }
 
 impl SavedLevel {
-    fn counts(&self) -> Result<(Op, Level, Counts), String> {
+    fn counts(&self, events: &[String]) -> Result<(Op, Level, Counts), String> {
         let op =
             Op::named(self.op.trim()).ok_or_else(|| format!("`{}` is no operation", self.op))?;
         let level = Level::named(self.level.trim())
             .ok_or_else(|| format!("`{}` is no level", self.level))?;
+        let index =
+            events.iter().zip(Level::ALL).find(|(event, _)| Some(*event) == self.event.as_ref());
+        let level = if op == Op::Event {
+            *index.ok_or("an event is not among `sampling.events`")?.1
+        } else {
+            level
+        };
         let buckets = self.latency.iter().flat_map(|latency| &latency.buckets);
         if buckets.clone().map(|&(.., samples)| u128::from(samples)).sum::<u128>()
             > u128::from(self.samples)

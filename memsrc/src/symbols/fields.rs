@@ -1,6 +1,6 @@
 //! Finds the member of a global variable at some offset, from the types in DWARF.
 
-use std::{fmt::Write, fs::File};
+use std::{cmp::Reverse, fmt::Write, fs::File, ops::Range};
 
 use gimli::{
     AttributeValue, DwAt, Dwarf, DwarfSections, EndianSlice, Operation, RunTimeEndian, Unit,
@@ -210,6 +210,19 @@ impl<'a> Types<'a> {
         None
     }
 
+    /// The bytes of a member in its structure. A virtual base has none that are fixed.
+    fn extent(&mut self, member: Place) -> Option<Range<u64>> {
+        let location = self.entry(member)?.attr_value(dw::DW_AT_data_member_location);
+        let start = location.map_or(Some(0), |location| location.udata_value())?;
+        if let Some(first) = self.number(member, dw::DW_AT_data_bit_offset) {
+            return Some(
+                first / 8..first.checked_add(self.number(member, dw::DW_AT_bit_size)?)?.div_ceil(8),
+            );
+        }
+        let kind = self.follow(member, dw::DW_AT_type)?;
+        Some(start..start.saturating_add(self.size(kind).unwrap_or(u64::MAX)))
+    }
+
     /// Takes one step into the type `outer`, and returns the type found there.
     fn descend(&mut self, outer: Place, offset: &mut u64, path: &mut String) -> Option<Place> {
         match self.entry(outer)?.tag() {
@@ -237,18 +250,15 @@ impl<'a> Types<'a> {
                     self.entry(member)
                         .is_some_and(|entry| entry.attr_value(dw::DW_AT_declaration).is_none())
                 });
-                let (member, start, kind) = members.iter().find_map(|&member| {
-                    let bits = self.number(member, dw::DW_AT_data_bit_offset);
-                    let start = self
-                        .number(member, dw::DW_AT_data_member_location)
-                        .or(bits.map(|bits| bits / 8))
-                        .unwrap_or(0);
-                    let kind = self.follow(member, dw::DW_AT_type)?;
-                    let within = offset.checked_sub(start)?;
-                    self.size(kind)
-                        .is_none_or(|size| within < size)
-                        .then_some((member, start, kind))
-                })?;
+                let holders = members.iter().filter_map(|&member| {
+                    let (extent, kind) =
+                        (self.extent(member)?, self.follow(member, dw::DW_AT_type)?);
+                    let is_own = self.entry(member)?.tag() == dw::DW_TAG_member;
+                    extent.contains(offset).then_some((member, extent.start, kind, is_own))
+                });
+                // One of unknown size ends where the next starts, and an empty base takes no room.
+                let (member, start, kind, _) =
+                    holders.min_by_key(|&(_, start, _, is_own)| Reverse((start, is_own)))?;
                 // The layers of an atomic or a cell only wrap one value.
                 let wraps =
                     members.len() == 1 && self.name(outer).is_some_and(|name| is_wrapper(&name));

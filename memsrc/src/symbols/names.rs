@@ -26,6 +26,7 @@ use crate::{
 /// The kernel's list has no sizes, so an address past its end would get the last name.
 const LARGEST_KERNEL_FUNCTION: usize = 1 << 17;
 const LISTED_BINARIES: usize = 5;
+const NO_LINES: Reason = "no DWARF, or a link to a debug file that is missing";
 
 pub struct Names {
     pub finder: Finder,
@@ -44,7 +45,10 @@ impl Names {
     pub fn new(finder: Finder) -> Self {
         Self {
             finder,
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
+            symbolizer: Symbolizer::builder()
+                .enable_auto_reload(false)
+                .enable_demangling(false)
+                .build(),
             binaries: <_>::default(),
             has_dwarf: <_>::default(),
             variables: <_>::default(),
@@ -90,7 +94,13 @@ impl Names {
         let look_up = AssertUnwindSafe(|| {
             Some(self.symbolizer.symbolize_single(source, input).ok()?.into_sym()?.into_owned())
         });
-        std::panic::catch_unwind(look_up).ok()?
+        let mut found = std::panic::catch_unwind(look_up).ok()??;
+        for name in
+            found.inlined.iter_mut().map(|inlined| &mut inlined.name).chain([&mut found.name])
+        {
+            *name = demangle(name).map_or_else(|| name.clone(), Into::into);
+        }
+        Some(found)
     }
 
     fn in_binary(&self, binary: &Binary, address: u64, debug_syms: bool) -> Option<Sym<'static>> {
@@ -174,6 +184,9 @@ impl Names {
             Image::File(file) => self.usable(tasks, file).and_then(|binary| {
                 let has_dwarf =
                     *self.has_dwarf.entry(file).or_insert_with(|| binary.has_usable_dwarf());
+                if !has_dwarf {
+                    self.unused.entry(NO_LINES).or_default().insert(binary.path.clone());
+                }
                 self.in_binary(&binary, binary.address_of(code.offset).filter(|_| has_dwarf)?, true)
             }),
             _ => None,
@@ -228,8 +241,16 @@ impl Names {
                 .map(|more| format!("{} more", more + 1));
             let listed: Vec<_> =
                 paths.iter().take(LISTED_BINARIES).map(Rc::to_string).chain(more).collect();
-            format!("No symbols from {}: {reason}.", listed.join(", "))
+            let what = if *reason == NO_LINES { "lines" } else { "symbols" };
+            format!("No {what} from {}: {reason}.", listed.join(", "))
         };
         self.unused.iter().map(note).collect()
     }
+}
+
+/// The library's own would also take a C name such as `d` for a C++ type.
+fn demangle(name: &str) -> Option<String> {
+    let as_cpp =
+        || cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"))?.demangle().ok();
+    rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}")).or_else(as_cpp)
 }

@@ -23,6 +23,33 @@ pub struct TaskId {
     pub tid: u32,
 }
 
+impl TaskId {
+    /// Of a sample that was taken after the kernel had let go of the task's PID.
+    pub const GONE: Self = Self { pid: u32::MAX, tid: u32::MAX };
+    /// In place of a PID: that of the thread's process.
+    pub const OF_THREAD: u32 = u32::MAX - 1;
+    /// In place of a PID: whichever task ran on the CPU.
+    pub const ON_CPU: u32 = u32::MAX - 2;
+}
+
+#[derive(Clone, Copy, Default)]
+struct Thread {
+    pid: u32,
+    name: Name,
+    cgroup: u64,
+    descent: Descent,
+}
+
+/// From the command that memsrc runs.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Descent {
+    #[default]
+    None,
+    /// Until its exec, the command is a copy of memsrc.
+    Starting,
+    Descends,
+}
+
 /// Something that alters what later samples mean.
 #[derive(Debug)]
 pub enum Change {
@@ -47,6 +74,15 @@ pub enum Change {
         path: String,
     },
     Kernel(Box<RecordedKernel>),
+    /// Into a cgroup.
+    Placed {
+        tid: u32,
+        cgroup: u64,
+    },
+    Switched {
+        cpu: u32,
+        task: TaskId,
+    },
 }
 
 /// What a recording says about its kernel's code.
@@ -62,7 +98,7 @@ pub struct RecordedKernel {
 #[derive(Default)]
 pub struct Tasks {
     /// An exit removes nothing from these two. PIDs are reused, which bounds them.
-    threads: FxHashMap<u32, Name>,
+    threads: FxHashMap<u32, Thread>,
     processes: FxHashMap<u32, Process>,
     cgroups: FxHashMap<u64, Rc<Cgroup>>,
     spaces: FxHashMap<u32, Space>,
@@ -73,16 +109,25 @@ pub struct Tasks {
     /// How many changes there have been to who a task is.
     pub version: u64,
     spaces_so_far: u64,
+    on_cpu: FxHashMap<u32, TaskId>,
+    /// The process whose command is followed.
+    launcher: Option<u32>,
 }
 
 impl Tasks {
     /// `time` is 0 for what was there before sampling began.
     pub fn apply(&mut self, time: u64, change: Change) {
-        self.version += u64::from(!matches!(change, Change::Mapped { .. } | Change::Exited(_)));
+        self.version += u64::from(!matches!(
+            change,
+            Change::Mapped { .. } | Change::Exited(_) | Change::Switched { .. }
+        ));
         match change {
             Change::Forked { child, parent, inherits } => {
-                let name = self.thread_name(parent);
-                self.threads.insert(child.tid, name);
+                let (name, inherited) = (self.thread_name(parent), self.thread(parent.tid));
+                let is_command = Some(parent.pid) == self.launcher && child.pid != parent.pid;
+                let descent = if is_command { Descent::Starting } else { inherited.descent };
+                self.threads
+                    .insert(child.tid, Thread { pid: child.pid, name, descent, ..inherited });
                 if child.tid == child.pid {
                     self.processes
                         .insert(child.pid, Process { pid: child.pid, started: time, name });
@@ -93,7 +138,11 @@ impl Tasks {
                 }
             }
             Change::Named { task, name, by_exec } => {
-                self.threads.insert(task.tid, name);
+                let thread = self.threads.entry(task.tid).or_default();
+                (thread.pid, thread.name) = (task.pid, name);
+                if by_exec && thread.descent == Descent::Starting {
+                    thread.descent = Descent::Descends;
+                }
                 if task.tid == task.pid {
                     self.processes.insert(task.pid, Process { name, ..self.process(task.pid) });
                 }
@@ -127,6 +176,10 @@ impl Tasks {
             Change::Cgroup { id, path } => {
                 self.cgroups.insert(id, names::recorded_cgroup(id, &path));
             }
+            Change::Placed { tid, cgroup } => {
+                drop(self.threads.entry(tid).and_modify(|thread| thread.cgroup = cgroup))
+            }
+            Change::Switched { cpu, task } => drop(self.on_cpu.insert(cpu, task)),
             Change::Kernel(kernel) => self.kernel = Some(*kernel),
         }
     }
@@ -166,11 +219,39 @@ impl Tasks {
     pub fn thread_name(&self, task: TaskId) -> Name {
         match task.tid {
             0 => Name::IDLE,
-            tid => self.threads.get(&tid).copied().unwrap_or_default(),
+            tid => self.thread(tid).name,
         }
     }
 
-    pub fn cgroup(&self, id: u64) -> Rc<Cgroup> {
+    fn thread(&self, tid: u32) -> Thread {
+        self.threads.get(&tid).copied().unwrap_or_default()
+    }
+
+    /// Fills in what a sample on `cpu` leaves open about its task.
+    pub fn resolve(&self, task: TaskId, cpu: u32) -> TaskId {
+        let resolved = match task {
+            TaskId { pid: TaskId::OF_THREAD, tid: 0 } => Some(TaskId::default()),
+            TaskId { pid: TaskId::OF_THREAD, tid } => {
+                self.threads.get(&tid).map(|thread| TaskId { pid: thread.pid, tid })
+            }
+            TaskId { pid: TaskId::ON_CPU, .. } => self.on_cpu.get(&cpu).copied(),
+            _ => Some(task),
+        };
+        resolved.unwrap_or(TaskId::GONE)
+    }
+
+    /// From now on, only the command that `launcher` starts and its descendants are followed.
+    pub fn follow_commands_of(&mut self, launcher: u32) {
+        self.launcher = Some(launcher);
+    }
+
+    pub fn is_followed(&self, task: TaskId) -> bool {
+        self.launcher.is_none() || self.thread(task.tid).descent == Descent::Descends
+    }
+
+    /// The one with the `id` that a sample has, or for 0 the one that thread `tid` was placed in.
+    pub fn cgroup(&self, id: u64, tid: u32) -> Rc<Cgroup> {
+        let id = if id == 0 { self.thread(tid).cgroup } else { id };
         self.cgroups.get(&id).cloned().unwrap_or_else(|| Cgroup::new(id, None))
     }
 }

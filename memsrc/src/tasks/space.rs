@@ -75,7 +75,7 @@ enum Program {
 
 impl Space {
     /// Whether `new` starts the heap. Newer kernels call that anonymous until it grows, but it
-    /// always lies a random way past the program.
+    /// always lies a random way past the program, and so hardly at a round address.
     pub fn starts_heap(&mut self, new: &Mapping<MappedFile>) -> bool {
         let kind = new.kind;
         let near = |end: u64| (end..end.saturating_add(LARGEST_GAP_TO_HEAP)).contains(&new.start);
@@ -87,7 +87,12 @@ impl Space {
             Program::EndsAt(end) if new.start <= end || kind == RegionKind::File && near(end) => {
                 (Program::EndsAt(new.end.max(end)), false)
             }
-            Program::EndsAt(end) if kind == RegionKind::Anon && !new.shared && near(end) => {
+            Program::EndsAt(end)
+                if kind == RegionKind::Anon
+                    && !new.shared
+                    && near(end)
+                    && !new.start.is_multiple_of(1 << 24) =>
+            {
                 (Program::HasHeap, true)
             }
             unchanged => (unchanged, false),

@@ -1,6 +1,6 @@
 //! The columns of a table of rows: which ones a report gets, and what is in their cells.
 
-use memsrc_common::Op;
+use memsrc_common::{Level, Op};
 
 use super::{
     grid::{Content, Filled, Need},
@@ -43,6 +43,8 @@ pub enum Column {
     Bar,
     Share(Place),
     Faults(Place),
+    /// The one that is counted under this level.
+    Event(Level),
     Mean,
     P99,
     Hitm,
@@ -69,7 +71,8 @@ impl Column {
                 Key::Node => &[Self::Node],
                 Key::Symbol if by.contains(&Key::Line) => &[Self::Symbol],
                 Key::Symbol => &[Self::Symbol, Self::Binary],
-                Key::Line => &[Self::Line, Self::Function],
+                Key::Line if by.contains(&Key::Symbol) => &[Self::Line, Self::Function],
+                Key::Line => &[Self::Line, Self::Function, Self::Symbol],
                 Key::Mapping => &[Self::Mapping],
                 Key::Object => &[Self::Object],
             };
@@ -83,6 +86,11 @@ impl Column {
         let mut columns = Self::naming(&report.by);
         let op = report.run.sampling.main_op();
         let seen = |place: Place| report.total.accesses_at(op, place.holds()) > 0;
+        if op == Op::Event {
+            let events = Level::ALL.iter().take(report.run.sampling.events.len());
+            columns.extend(events.copied().map(Self::Event).chain([Self::Samples]));
+            return columns;
+        }
         let by_data = report.by.iter().any(|key| key.needs_data());
         if op == Op::Fault {
             let shown = |&place: &Place| matches!(place, Place::Dram | Place::Io) || seen(place);
@@ -96,10 +104,13 @@ impl Column {
         columns.extend(waits.then_some(Self::WaitShare));
         columns.extend((!waits || report.sort == Sort::Accesses).then_some(Self::AccessShare));
         columns.push(Self::Bar);
-        let rare = |place| matches!(place, Place::Peer | Place::Cxl | Place::Io | Place::Other);
-        let shown = |&place: &Place| seen(place) || op == Op::Load && !rare(place);
+        let rare = |place| {
+            matches!(place, Place::Peer | Place::L3Miss | Place::Cxl | Place::Io | Place::Other)
+        };
+        let shown =
+            |&place: &Place| seen(place) || report.run.sampling.has_latency() && !rare(place);
         columns.extend(Place::ALL.into_iter().filter(shown).map(Self::Share));
-        if op == Op::Load {
+        if report.run.sampling.has_latency() {
             columns.extend([Self::Mean, Self::P99, Self::Hitm]);
         }
         columns.extend([Self::TlbMisses, Self::PageSize].into_iter().filter(|_| by_data));
@@ -146,12 +157,14 @@ impl Column {
                 Place::Remote => "REMOTE%",
                 Place::Cxl => "CXL%",
                 Place::Io => "IO%",
+                Place::L3Miss => "L3MISS%",
                 Place::Other => "OTHER%",
             },
             Self::Faults(Place::Dram) => "DRAM",
             Self::Faults(Place::Remote) => "REMOTE",
             Self::Faults(Place::Io) => "IO",
             Self::Faults(_) => "UNKNOWN",
+            Self::Event(_) => "EVENTS",
             Self::Mean => "AVG",
             Self::P99 => "P99",
             Self::Hitm => "HITM",
@@ -258,7 +271,17 @@ impl Column {
             (None, None) if says_other == Some(&self) => "(other)".into(),
             (None, None) => String::new(),
         });
-        Filled::new(self.title(report), self.content(), self.need(report), cells)
+        let event = if let Self::Event(index) = self {
+            report.run.sampling.event(Op::Event, index)
+        } else {
+            None
+        };
+        Filled::new(
+            &harmless(event.unwrap_or(self.title(report))),
+            self.content(),
+            self.need(report),
+            cells,
+        )
     }
 
     fn figure(self, report: &Report, tally: &Tally) -> Option<String> {
@@ -287,6 +310,7 @@ impl Column {
                 number::percent(number::share(counts.tlb_miss as f64, counts.samples as f64))
             }
             Self::PageSize => page_size(tally),
+            Self::Event(event) => number::count(tally.accesses_at(op, |index| index == event)),
             Self::WaitShare => of_total(&|tally| tally.wait() as f64),
             Self::AccessShare => of_total(&|tally| tally.accesses(op) as f64),
             Self::Accesses => number::count(tally.accesses(op)),
@@ -376,7 +400,7 @@ pub const fn glyph(place: Place) -> char {
         Place::L1 => '·',
         Place::Lfb => '~',
         Place::L2 | Place::L3 | Place::Peer => '░',
-        Place::Dram => '▓',
+        Place::Dram | Place::L3Miss => '▓',
         Place::Remote | Place::Cxl | Place::Io => '█',
         Place::Other => '?',
     }
@@ -393,6 +417,7 @@ pub const fn place_name(place: Place) -> &'static str {
         Place::Remote => "remote",
         Place::Cxl => "CXL",
         Place::Io => "I/O",
+        Place::L3Miss => "past L3",
         Place::Other => "other",
     }
 }

@@ -37,7 +37,9 @@ fn write_records(report: &Report, out: &mut dyn Write) -> csv::Result<()> {
                 (
                     row.owner.is_none(),
                     level.op,
-                    level.level,
+                    level.event.as_deref().map_or(OwnerValue::Text(level.level.into()), |event| {
+                        inert(OwnerValue::Text(event.into()))
+                    }),
                     level.samples,
                     level.accesses,
                     level.wait,

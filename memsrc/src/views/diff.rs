@@ -48,10 +48,9 @@ pub fn caveats(diff: &Diff) -> Vec<String> {
     let [before, after] = &diff.runs;
     let of_runs = ["Before", "After"].into_iter().zip(&diff.runs).flat_map(|(side, run)| {
         let losses = summary::losses(&run.lost).into_iter().map(|loss| format!("{loss}."));
-        let fallback = run
-            .fallback
-            .as_ref()
-            .map(|_| "these are page faults, for want of memory sampling.".into());
+        let fallback = run.fallback.as_ref().map(|_| {
+            format!("these are {}, for want of memory sampling.", run.sampling.source.title())
+        });
         fallback
             .into_iter()
             .chain(losses)

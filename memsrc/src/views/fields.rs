@@ -184,6 +184,8 @@ impl Flags {
 pub struct LevelFields {
     pub op: &'static str,
     pub level: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<String>,
     pub samples: u64,
     pub accesses: u64,
     period_squares: f64,
@@ -196,11 +198,12 @@ pub struct LevelFields {
 impl LevelFields {
     pub fn new(op: Op, level: Level, counts: &Counts, sampling: &Sampling) -> Self {
         let latency = LatencyFields::new(&counts.latency);
-        let unmeasured =
-            op == Op::Fault || waits(op, level) && latency.is_none() && counts.wait == 0;
+        let unmeasured = matches!(op, Op::Fault | Op::Event)
+            || waits(op, level) && latency.is_none() && counts.wait == 0;
         Self {
             op: op.name(),
-            level: level.name(),
+            level: if op == Op::Event { Level::Unknown } else { level }.name(),
+            event: sampling.event(op, level).map(Into::into),
             samples: counts.samples,
             accesses: counts.accesses,
             period_squares: counts.period_squares,

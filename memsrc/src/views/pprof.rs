@@ -147,8 +147,15 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             let values = [counts.samples.into(), accesses.into()]
                 .into_iter()
                 .chain(waits.then_some(counts.wait));
-            let own = [("op", op.name()), ("level", level.name())]
-                .map(|(key, name)| Label { key: text(key), text: text(name) });
+            let own = [
+                ("op", op.name()),
+                report
+                    .run
+                    .sampling
+                    .event(op, level)
+                    .map_or(("level", level.name()), |event| ("event", event)),
+            ]
+            .map(|(key, name)| Label { key: text(key), text: text(name) });
             samples.push(Sample {
                 locations: locations.clone(),
                 values: values.map(|value| value.try_into().unwrap_or(i64::MAX)).collect(),

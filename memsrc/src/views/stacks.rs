@@ -89,7 +89,15 @@ fn folded(report: &Report) -> BTreeMap<String, u128> {
     let mut stacks = BTreeMap::new();
     for ((pieces, level), sum) in sums.into_iter().filter(|&(_, sum)| sum > 0) {
         let stack: String = pieces.iter().flatten().map(|&piece| texts[piece].as_str()).collect();
-        *stacks.entry(stack + &level_frame(level)).or_default() += sum;
+        *stacks
+            .entry(
+                stack
+                    + &report.run.sampling.event(report.run.sampling.main_op(), level).map_or_else(
+                        || level_frame(level),
+                        |event| format!("[{}]", harmless(event)),
+                    ),
+            )
+            .or_default() += sum;
     }
     stacks
 }
@@ -139,7 +147,7 @@ fn colour(place: Place) -> color::Color {
     let (r, g, b) = match place {
         Place::L1 | Place::Lfb | Place::L2 | Place::L3 => (170, 225, 180),
         Place::Peer => (120, 210, 210),
-        Place::Dram => (130, 175, 245),
+        Place::Dram | Place::L3Miss => (130, 175, 245),
         Place::Remote | Place::Cxl | Place::Io => (175, 135, 235),
         Place::Other => (200, 200, 200),
     };

@@ -17,7 +17,8 @@ pub fn sampling(sampling: &Sampling) -> String {
         None => "at an unknown rate".into(),
     };
     let threshold = match (sampling.source, sampling.ldlat) {
-        (Source::Faults, _) => String::new(),
+        (Source::Faults | Source::Counters, _) => String::new(),
+        (_, None) if sampling.l3_miss_only => ", only L3 misses".into(),
         (_, Some(ldlat)) if sampling.threshold().is_some() => {
             format!(", only loads over {ldlat} cycles")
         }
@@ -84,8 +85,11 @@ pub fn samples(report: &Report) -> String {
         0 => String::new(),
         samples => format!("; {} more did not touch memory", count(samples)),
     };
-    if report.total.is_empty() {
-        return format!("none{not_memory}");
+    if report.total.is_empty() || report.run.sampling.main_op() == Op::Event {
+        return format!(
+            "{}{not_memory}",
+            if kinds.is_empty() { "none".into() } else { count(report.total.samples()) }
+        );
     }
     format!(
         "{kinds}; {}% of unknown level{not_memory}",
@@ -99,6 +103,15 @@ pub fn losses(lost: &Lost) -> Vec<String> {
     let losses = [
         (skipped > 0).then(|| format!("about {} skipped", count_of(skipped, "sample"))),
         (lost.dropped > 0).then(|| format!("{} dropped by the hardware", count(lost.dropped))),
+        (lost.truncated > 0).then(|| {
+            format!("SPE's buffer was full {} (raise -c)", count_of(lost.truncated, "time"))
+        }),
+        (lost.collisions > 0).then(|| {
+            format!(
+                "SPE's samples collided {} or more (raise -c)",
+                count_of(lost.collisions, "time")
+            )
+        }),
         (lost.throttled > 0)
             .then(|| format!("throttled {} (lower the rate)", count_of(lost.throttled, "time"))),
         (lost.overrun > 0)
@@ -130,21 +143,31 @@ pub fn lost(run: &Run) -> String {
 
 pub fn fallback(report: &Report) -> Option<String> {
     let reason = report.run.fallback.as_ref()?;
-    Some(format!("NO MEMORY SAMPLING HERE, so these are PAGE FAULTS: {}", explain(reason)))
+    let instead = report.run.sampling.source.title().to_uppercase();
+    Some(format!("NO MEMORY SAMPLING HERE, so these are {instead}: {}", explain(reason)))
 }
 
 pub fn notes(report: &Report) -> Vec<String> {
-    let filtered = report
-        .run
-        .sampling
-        .threshold()
-        .map(|_| "Shares are of the slow loads alone, not of all loads.".into());
+    let sampling = &report.run.sampling;
+    let counts_levels = sampling.source == Source::Counters && sampling.main_op() == Op::Load;
+    let filtered = [
+        (sampling.threshold().is_some(), "Shares are of the slow loads alone, not of all loads."),
+        (
+            sampling.l3_miss_only,
+            "Shares are of the accesses that missed L3 alone, and periods do not estimate their number.",
+        ),
+        (
+            counts_levels,
+            "Shares are of the loads that missed L1. Counters give no latency, and their code is a few instructions late.",
+        ),
+    ];
+    let filtered = filtered.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into());
     let overflowed = (report.overflowed > 0).then(|| {
         let samples = count_of(report.overflowed, "sample");
         format!("The kernel's tables were full for {samples}, which count as (other).")
     });
     let of_run = report.run.notes.iter().map(|note| harmless(note).into_owned());
-    // A saved report has the last two among its own.
+    // A saved report has the others among its own.
     let notes: indexmap::IndexSet<_> = of_run.chain(filtered).chain(overflowed).collect();
     notes.into_iter().collect()
 }

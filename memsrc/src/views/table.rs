@@ -45,7 +45,7 @@ pub fn write(report: &Report, width: usize, out: &mut dyn Write) -> io::Result<(
         let rows = number::count_of(report.cut as u64, "more row");
         writeln!(out, "(other) holds {rows}; -n sets how many are shown.")?;
     }
-    if run.sampling.source != Source::Faults {
+    if !matches!(run.sampling.main_op(), Op::Fault | Op::Event) {
         writeln!(out, "\n{}", grid::lines(&levels(report), width).join("\n"))?;
     }
     writeln!(out)?;
@@ -91,8 +91,10 @@ fn levels(report: &Report) -> Vec<Filled> {
     let mut columns =
         vec![column("LEVEL", Content::Text, Need::Essential, &|level| level.name().into())];
     if sampled(Op::Load) {
+        columns.push(figure("LOADS%", &share(Op::Load)));
+    }
+    if sampled(Op::Load) && report.run.sampling.has_latency() {
         columns.extend([
-            figure("LOADS%", &share(Op::Load)),
             figure("WAIT%", &wait),
             figure("AVG", &|level| number::cycles(loads(level).latency.mean())),
             figure("P99", &|level| {
@@ -128,6 +130,8 @@ pub fn legend(column: Column, report: &Report) -> Option<String> {
             key.map(|(place, name)| format!("{} {name}", glyph(place))).join("   ")
         }
         Column::Share(Place::Remote) if !sampling.reported.cxl => "Memory on another node. This source cannot tell CXL memory from DRAM.".into(),
+        Column::Event(Level::L1) => "Estimated counts. The first ranks the rows.".into(),
+        Column::Share(Place::L3Miss) => "Loads that missed L3; this source does not say what served them.".into(),
         Column::Share(Place::Peer) => "Another core's cache, on this node or another.".into(),
         Column::Faults(Place::Dram) => "Minor faults: the page is in memory on the CPU's own node.".into(),
         Column::Faults(Place::Remote) => "Minor faults whose page is on another node.".into(),
@@ -136,6 +140,7 @@ pub fn legend(column: Column, report: &Report) -> Option<String> {
         Column::Mean => "Mean latency of the loads that missed L1, in cycles.".into(),
         Column::P99 => "99 in 100 of those loads were faster. Shown from 100 samples.".into(),
         Column::Hitm if sampling.reported.hitm => "Samples that took their line, modified, from another core: contended data.".into(),
+        Column::Hitm if sampling.reported.peer => "This processor reports peer snoops instead; `memsrc lines` ranks by those.".into(),
         Column::Hitm => "This processor cannot report contention for cache lines.".into(),
         Column::TlbMisses if sampling.reported.tlb => "Samples that missed every TLB. If this is high on small pages, use huge ones.".into(),
         Column::PageSize if report.total.pages().is_empty() => "A page's size takes Linux 6.3, or a recording with --data-page-size.".into(),

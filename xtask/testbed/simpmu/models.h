@@ -4,7 +4,7 @@
 #define ANY_CPU -1
 #define AUX_EVENT 0x8203
 
-enum family { IBS, PEBS, POWER };
+enum family { IBS, PEBS, POWER, COUNTERS, SPE };
 
 /* One PMU. A hybrid model has two. */
 struct core {
@@ -72,6 +72,14 @@ static struct core cores[] = {
 	{ "hybrid", "cpu_atom", PEBS, 1, 0x5d0, 0x6d0, .stores_say_load = true,
 	  .sysfs = SYSFS(CPUS, INTEL(TEXT("mem-loads", "event=0xd0,umask=0x5,ldlat=3"),
 				     TEXT("mem-stores", "event=0xd0,umask=0x6"))) },
+	{ "counters", "cpu", COUNTERS, ANY_CPU,
+	  .sysfs = SYSFS(FOLDER("format", TEXT("event", "config:0-7"), TEXT("umask", "config:8-15")),
+			 FOLDER("caps", TEXT("max_precise", "0"))) },
+	{ "spe", "arm_spe_0", SPE, ANY_CPU,
+	  .sysfs = SYSFS(FOLDER(NULL, TEXT("cpumask", "0-1")), FOLDER("caps", TEXT("min_interval", "1024")),
+			 FOLDER("format", TEXT("ts_enable", "config:0"), TEXT("jitter", "config:16"),
+				TEXT("load_filter", "config:33"), TEXT("store_filter", "config:34"),
+				TEXT("min_latency", "config2:0-11"))) },
 	{ "power", "cpu", POWER, ANY_CPU, 0x35340401e0, 0x353c0401e0,
 	  .sysfs = SYSFS(FOLDER("format", TEXT("event", "config:0-59"), TEXT("pmcxsel", "config:0-7")),
 			 FOLDER("events", TEXT("mem-loads", "event=0x35340401e0"),

@@ -13,6 +13,7 @@
 #include <linux/module.h>
 #include <linux/perf_event.h>
 #include <linux/sched/task_stack.h>
+#include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <linux/version.h>
 
@@ -25,6 +26,8 @@ struct record {
 	u64 data_src;
 	u64 address; /* 0: the hardware has none */
 	u64 ip; /* 0: where the writer is */
+	u64 ibs_data2;
+	u64 ibs_data3;
 	u32 period; /* used at a frequency; a fixed period overrides it */
 	u16 latency;
 	u16 flags;
@@ -37,6 +40,7 @@ struct record {
 #define LARGE_PEBS_BATCH 16
 #define IBS_CNT_CTL BIT_ULL(19)
 #define IBS_L3MISSONLY BIT_ULL(16)
+#define IBS_CAPS 0xbff /* of Zen 4 */
 /* Read as data_src, this is a load from DRAM. */
 #define POISON 0x1a29081042ULL
 #if HAS_SAMPLE_FLAGS
@@ -46,9 +50,16 @@ struct record {
 #endif
 #define TRANSACTION_CYCLES 7777
 
+#include "spe.h"
+
 struct cpu_state {
 	struct perf_event *events[MAX_COUNTERS];
 	const struct record *pending;
+	struct perf_raw_record raw;
+	struct {
+		u32 caps;
+		u64 control, ip, data, data2, data3, linear, physical;
+	} __packed ibs;
 };
 
 static DEFINE_PER_CPU(struct cpu_state, cpu_state);
@@ -112,21 +123,32 @@ static int check_core(struct perf_event *event)
 
 static int event_init(struct perf_event *event)
 {
-	if (event->attr.type != event->pmu->type)
+	enum family family = core_of(event)->family;
+	bool generic = event->attr.type == PERF_TYPE_HARDWARE || event->attr.type == PERF_TYPE_HW_CACHE;
+
+	if (event->attr.type != event->pmu->type && !(generic && family == COUNTERS))
 		return -ENOENT;
 	if (event->cpu < 0)
 		return -EINVAL;
-	return core_of(event)->family == IBS ? check_ibs(event) : check_core(event);
+	if (family == COUNTERS)
+		return event->attr.precise_ip ? -EOPNOTSUPP : 0;
+	if (family == SPE)
+		return event->attr.freq || event->attr.sample_period % 256 ? -EINVAL : 0;
+	return family == IBS ? check_ibs(event) : check_core(event);
 }
 
 static void event_start(struct perf_event *event, int flags)
 {
 	event->hw.state = 0;
+	if (core_of(event)->family == SPE)
+		trace_begin(event);
 }
 
 static void event_stop(struct perf_event *event, int flags)
 {
 	event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
+	if (core_of(event)->family == SPE)
+		trace_end();
 }
 
 static int event_add(struct perf_event *event, int flags)
@@ -139,7 +161,9 @@ static int event_add(struct perf_event *event, int flags)
 		if (state->events[i])
 			continue;
 		event->hw.idx = i;
-		event->hw.state = flags & PERF_EF_START ? 0 : PERF_HES_STOPPED;
+		event->hw.state = PERF_HES_STOPPED;
+		if (flags & PERF_EF_START)
+			event_start(event, flags);
 		state->events[i] = event;
 		return 0;
 	}
@@ -148,6 +172,7 @@ static int event_add(struct perf_event *event, int flags)
 
 static void event_del(struct perf_event *event, int flags)
 {
+	event_stop(event, flags);
 	this_cpu_ptr(&cpu_state)->events[event->hw.idx] = NULL;
 }
 
@@ -168,6 +193,11 @@ static bool counts(struct perf_event *event, const struct record *record)
 		       word.mem_lvl & (PERF_MEM_LVL_LOC_RAM | PERF_MEM_LVL_REM_RAM1);
 	if (record->flags & IN_KERNEL ? attr->exclude_kernel : attr->exclude_user)
 		return false;
+	/* `data_src` is an event with its unit mask, or above bit 32 the type of a generic one. */
+	if (core_of(event)->family == COUNTERS && attr->type == PERF_TYPE_RAW)
+		return (u8)attr->config == (u8)word.val && (attr->config & word.val & 0xff00);
+	if (core_of(event)->family == COUNTERS)
+		return word.val == ((u64)attr->type << 32 | attr->config);
 	if (!is_loads(event))
 		return word.mem_op & PERF_MEM_OP_STORE;
 	if (core_of(event)->family == PEBS && record->latency <= attr->config1)
@@ -210,6 +240,19 @@ static void set_weight(struct perf_sample_data *data, u64 wanted, u32 cycles)
 #endif
 }
 
+static void set_registers(const struct record *record, struct perf_sample_data *data)
+{
+	struct cpu_state *state = this_cpu_ptr(&cpu_state);
+
+	memset(&state->ibs, 0xa5, sizeof(state->ibs));
+	state->ibs.caps = IBS_CAPS;
+	state->ibs.data2 = record->ibs_data2;
+	state->ibs.data3 = record->ibs_data3 | (u64)record->latency << 32;
+	state->ibs.linear = record->address;
+	state->raw = (struct perf_raw_record){ .frag = { .size = sizeof(state->ibs), .data = &state->ibs } };
+	data->raw = &state->raw;
+}
+
 /* Fills the memory fields that the real driver would, and no others. */
 static void fill(struct perf_event *event, const struct record *record,
 		 struct perf_sample_data *data)
@@ -219,8 +262,12 @@ static void fill(struct perf_event *event, const struct record *record,
 	u64 wanted = event->attr.sample_type;
 	bool load = word.mem_op & PERF_MEM_OP_LOAD;
 
+	if (core->family == COUNTERS)
+		return;
 	if (core->family == IBS) {
-		/* Linux 5.10's driver fills none of them. */
+		/* Linux 5.10's driver fills none of them, and passes the registers on. */
+		if (!HAS_SAMPLE_FLAGS && wanted & PERF_SAMPLE_RAW)
+			set_registers(record, data);
 		if (!HAS_SAMPLE_FLAGS || !(word.mem_op & (PERF_MEM_OP_LOAD | PERF_MEM_OP_STORE)))
 			return;
 		if (load && !(word.mem_lvl & PERF_MEM_LVL_L1))
@@ -284,7 +331,9 @@ static int on_nmi(unsigned int type, struct pt_regs *interrupted)
 	for (i = 0; i < MAX_COUNTERS; i++) {
 		memset64((u64 *)&data, POISON, sizeof(data) / sizeof(u64));
 		barrier_data(&data);
-		if (state->events[i] && counts(state->events[i], record))
+		if (state->events[i] && core_of(state->events[i])->family == SPE)
+			trace_record(state->events[i], record, regs.ip);
+		else if (state->events[i] && counts(state->events[i], record))
 			deliver(state->events[i], record, &data, &regs);
 	}
 	WRITE_ONCE(state->pending, NULL);
@@ -345,7 +394,13 @@ static int register_core(struct core *core)
 		.stop = event_stop,
 		.read = event_read,
 	};
-	error = perf_pmu_register(&core->pmu, core->name, -1);
+	if (core->family == SPE) {
+		core->pmu.capabilities = PERF_PMU_CAP_EXCLUSIVE | PERF_PMU_CAP_ITRACE;
+		core->pmu.setup_aux = trace_setup;
+		core->pmu.free_aux = trace_free;
+	}
+	/* The kernel hands generic events to the PMU of this type. */
+	error = perf_pmu_register(&core->pmu, core->name, core->family == COUNTERS ? PERF_TYPE_RAW : -1);
 	core->registered = !error;
 	return error;
 }

@@ -15,6 +15,9 @@ pub enum Model {
     /// CPU 0 is a P-core and CPU 1 an E-core.
     Hybrid,
     Power,
+    /// A record's `data_src` is the config of the counter that overflows.
+    Counters,
+    Spe,
 }
 
 /// The module, loaded until this is dropped.
@@ -56,6 +59,8 @@ pub struct Record {
     pub address: u64,
     /// Of the instruction, or 0 for wherever the writer is.
     pub ip: u64,
+    /// The registers that IBS has for it, which Linux 5.10 passes on in place of the word.
+    pub ibs: [u64; 2],
     /// The period at a frequency.
     pub period: u32,
     /// In cycles.
@@ -96,15 +101,33 @@ pub struct Kind {
 
 impl Kind {
     /// An access of this kind.
-    pub const fn record(&self) -> Record {
+    pub fn record(&self) -> Record {
         Record {
             data_src: self.word,
             address: 0,
-            ip: 0,
-            period: 1024,
+            ip: 0, ibs: self.ibs_registers(), period: 1024,
             latency: self.latency,
-            flags: 0,
-        }
+            flags: 0 }
+    }
+
+    /// `IbsOpData2` and `IbsOpData3` of Zen 4.
+    fn ibs_registers(&self) -> [u64; 2] {
+        const L1_MISS: u64 = 1 << 7;
+        const L2_MISS: u64 = L1_MISS | 1 << 20;
+        let (source, path) = match self.level {
+            "l1" => (0, 0),
+            "l2" => (0, L1_MISS),
+            "lfb" => (0, L2_MISS | 1 << 16),
+            "l3" => (1, L2_MISS),
+            "peer_cache" => (2, L2_MISS),
+            "dram" => (3, L2_MISS),
+            "remote_dram" => (0x13, L2_MISS),
+            "cxl" => (0x40, L2_MISS),
+            _ => (0, L2_MISS),
+        };
+        let flag = |name, bits| if self.flags.contains(&name) { bits } else { 0 };
+        let op = u64::from(self.op == "load") | u64::from(self.op == "store") << 1;
+        [source | (0x20 - flag("hitm", 0x20)), op | path | 1 << 17 | flag("tlb_miss", 0xc) | flag("locked", 1 << 15)]
     }
 }
 
@@ -157,6 +180,20 @@ pub const INTEL: &[Kind] = &[
     kind(0x1e_0508_0022, "load", "unknown", &[], 30, 2),
     L1_STORE,
     kind(0x1e_0508_0184, "store", "l1_miss", &[], 40, 5),
+];
+
+/// What SPE writes on Neoverse. In place of the word are the event bits, from bit 32 the source,
+/// and from bit 40 the operation.
+pub const NEOVERSE: &[Kind] = &[
+    kind(0x0e_0000_031e, "load", "dram", &[], 250, 10),
+    kind(0x00_0000_0016, "load", "l1", &[], 4, 30),
+    kind(0x09_0000_001e, "load", "l2", &["peer"], 60, 3),
+    kind(0x08_0000_001e, "load", "l2", &[], 14, 12),
+    kind(0x0b_0000_013e, "load", "l3", &["tlb_miss"], 50, 8),
+    kind(0x0c_0000_031e, "load", "l3", &["peer"], 90, 2),
+    kind(0x0d_0000_071e, "load", "remote_cache", &["peer"], 500, 2),
+    kind(0x100_0000_0016, "store", "l1", &[], 5, 15),
+    kind(0x100_0000_001e, "store", "l1_miss", &[], 20, 5),
 ];
 
 /// `count` accesses of the `kinds`, with varying latencies and periods. A seed fixes them all.

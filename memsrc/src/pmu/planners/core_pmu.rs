@@ -57,10 +57,15 @@ pub fn plan(
     // Stores are described like loads from Sapphire Rapids on, and on E-cores.
     let like_loads = source == Source::Power
         || pmus.iter().any(|pmu| pmu.has_event("mem-loads-aux") || pmu.cpus().is_some());
-    let [of_loads, of_stores] = Reported::by_core(detailed, like_loads);
-    let operations = request.operations;
-    let reported = operations.choose(of_loads, of_stores);
-    let sampling = Sampling { source, rate: Some(rate), ldlat, operations, reported, of_stores };
+    let sampling = Sampling {
+        ldlat,
+        ..Sampling::new(
+            source,
+            Some(rate),
+            request.operations,
+            Reported::by_core(detailed, like_loads),
+        )
+    };
     Ok(Plan { sampling, groups, gaps })
 }
 

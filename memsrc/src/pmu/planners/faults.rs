@@ -35,14 +35,12 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
     // The physical address costs a walk of the page tables, and with one node it tells nothing.
     let address = if host.node_count() > 1 { sys::PERF_SAMPLE_PHYS_ADDR } else { 0 };
     Ok(Plan {
-        sampling: Sampling {
-            source: Source::Faults,
-            rate: Some(rate),
-            ldlat: None,
-            operations: Operations::All,
-            reported: Reported::default(),
-            of_stores: Reported::default(),
-        },
+        sampling: Sampling::new(
+            Source::Faults,
+            Some(rate),
+            Operations::All,
+            [Reported::default(); 2],
+        ),
         groups: vec![
             group(
                 "minor-faults",

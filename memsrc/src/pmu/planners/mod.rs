@@ -1,8 +1,10 @@
 //! The events of each source. Vendors differ only here.
 
 mod core_pmu;
+mod counters;
 mod faults;
 mod ibs;
+mod spe;
 #[cfg(test)]
 mod tests;
 
@@ -44,10 +46,9 @@ pub fn plan(host: &Host, source: Source, request: &Request, cpus: &CpuList) -> R
     pmus.retain(|pmu| pmu.source() == Some(source));
     match (source, pmus.as_slice()) {
         (Source::Faults, _) => faults::plan(host, request, cpus),
-        (Source::Counters, _) | (Source::Spe, [_, ..]) => Err(Kind::Unsupported
-            .because(format!("this version of memsrc cannot sample {}", source.title()))
-            .remedy("`--source faults` counts page faults on any machine.")),
+        (Source::Counters, _) => counters::plan(host, request, cpus),
         (_, []) => Err(diagnosis::missing_source(host, Some(source))),
+        (Source::Spe, pmus) => spe::plan(host, pmus, request, cpus),
         (Source::Ibs, [pmu, ..]) => ibs::plan(host, pmu, request, cpus),
         (Source::Pebs | Source::Power, pmus) => core_pmu::plan(host, source, pmus, request, cpus),
     }

@@ -12,6 +12,9 @@ const REQUEST: Request = Request {
     default_frequency: 4000,
     ldlat: None,
     default_ldlat: 3,
+    l3_miss_only: false,
+    events: Vec::new(),
+    needs_addresses: false,
     operations: Operations::All,
     mode: Mode::Both,
 };

@@ -2,6 +2,7 @@
 #![expect(clippy::cast_possible_truncation, reason = "sizes here are small")]
 
 mod records;
+pub mod spe;
 
 use std::io::{Seek, SeekFrom, Write};
 
@@ -88,12 +89,12 @@ pub struct Writer<W> {
 impl<W: Write + Seek> Writer<W> {
     /// Starts a file from a machine of two nodes, with CPUs 0-3 and 4-7.
     pub fn new(out: W, style: Style, events: &[Event]) -> Self {
-        let ibs = events.iter().any(|event| event.pmu == Event::IBS.pmu);
+        let uses = |other: Event| events.iter().any(|event| event.pmu == other.pmu);
         let mut writer = Self {
             out,
             style,
             events: events.into(),
-            cpuid: if ibs { "AuthenticAMD,25,17,1" } else { "GenuineIntel,6,85,4" },
+            cpuid: if uses(Event::IBS) { "AuthenticAMD,25,17,1" } else if uses(spe::EVENT) { "0x00000000413fd0c1" } else { "GenuineIntel,6,85,4" },
             pending: Bytes { big_endian: style.big_endian, bytes: Vec::new() },
             packer: zstd::Encoder::new(Vec::new(), 1).unwrap(),
         };
@@ -176,7 +177,7 @@ impl<W: Write + Seek> Writer<W> {
                     .string("4-7")
             }),
             section(16, &|bytes| {
-                bytes.halves(&[2, 4]).string("cpu").halves(&[Event::IBS.pmu]).string("ibs_op")
+                bytes.halves(&[3, 4]).string("cpu").halves(&[spe::EVENT.pmu]).string("arm_spe_0").halves(&[Event::IBS.pmu]).string("ibs_op")
             }),
         ];
         features.extend(

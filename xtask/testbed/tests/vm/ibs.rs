@@ -1,13 +1,14 @@
-//! AMD's IBS, from Linux 6.1 on.
+//! AMD's IBS. Linux 5.10 passes its registers on, and later kernels decode them.
 
 use testbed::{
     exporter::Exporter,
-    memsrc::{self, Running},
-    pmu::{AMD, DRAM_LOAD, L1_STORE, Model, NOT_MEMORY, Pmu, inject},
-    workload,
+    kernel,
+    memsrc::{self, Report, Running, refusal},
+    pmu::{AMD, DRAM_LOAD, L1_STORE, Model, NOT_MEMORY, Pmu, Record, inject},
+    sh, workload,
 };
 
-use crate::{expect::Pair, scopes};
+use crate::{expect::{Pair, assert_same_levels}, scopes};
 
 #[test]
 fn counts_what_was_injected() {
@@ -21,7 +22,32 @@ fn counts_what_was_injected() {
 fn agrees_with_perf() {
     let _pmu = Pmu::load(Model::Amd);
     let pair = Pair::new(AMD);
-    pair.assert_perf_agrees(&pair.assert_counted(Model::Amd, None), "mem record");
+    let live = pair.assert_counted(Model::Amd, None);
+    if kernel() >= (6, 1) {
+        return pair.assert_perf_agrees(&live, "mem record");
+    }
+    // perf can record the registers, and report nothing of them.
+    sh(&format!("perf record -a -B -N -R -e ibs_op/cnt_ctl=1/ -o /tmp/perf.data -- workload {}", pair.steps()));
+    let recorded = Report::parse(&sh("memsrc report /tmp/perf.data --format json"));
+    assert_same_levels(&recorded, &live, &["op", "level", "accesses", "latency", "hitm", "tlb_miss", "locked"]);
+}
+
+#[test]
+fn l3missonly_is_marked_however_it_is_asked_for() {
+    let _pmu = Pmu::load(Model::Amd);
+    let steps = inject(&[DRAM_LOAD, L1_STORE].map(|kind| kind.record()));
+    for option in ["--l3missonly", "-e ibs_op/l3missonly=1/"] {
+        let report = memsrc::of_command(option, &steps);
+        assert!(report["samples"] == 1 && report["sampling"]["l3missonly"] == true && report["notes"].to_string().contains("missed L3 alone"));
+    }
+    assert!(refusal(&mut memsrc::command("top --ldlat 128"), 3).contains("Zen 5"));
+}
+
+#[test]
+fn lines_get_their_addresses() {
+    let _pmu = Pmu::load(Model::Amd);
+    let steps = inject(&[Record { address: 0x1000_0048, ..AMD[4].record() }; 20]);
+    assert!(sh(&format!("memsrc lines -- workload {steps}")).contains("0x10000040 in PID"));
 }
 
 #[test]

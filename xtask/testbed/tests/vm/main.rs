@@ -3,6 +3,7 @@
 
 mod attribution;
 mod containers;
+mod counters;
 mod expect;
 mod faults;
 mod fleet;
@@ -17,6 +18,7 @@ mod runtimes;
 mod scopes;
 mod serving;
 mod sites;
+mod spe;
 
 use testbed::pmu::{DRAM_LOAD, inject};
 

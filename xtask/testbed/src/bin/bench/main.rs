@@ -21,6 +21,7 @@ fn main() {
             "report" => recordings::report(),
             "sites" => recordings::sites(),
             "lines" => guest::lines(),
+            "spe" => recordings::spe(),
             "serve" => serve::steady(),
             "soak" => serve::soak(),
             "slowdown" => serve::slowdown(),
