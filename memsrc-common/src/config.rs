@@ -50,7 +50,7 @@ pub struct Config {
     /// For the raw registers of IBS.
     pub ibs: Quirks,
     /// Rounds the size up to the alignment.
-    pub padding: [u8; 5],
+    pub padding: u8,
 }
 
 /// How many plain counters one run can sample.
@@ -60,8 +60,8 @@ pub const MOST_COUNTERS: usize = 8;
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counter {
-    /// Of its `perf_event_attr`.
-    pub config: u64,
+    /// `config` and `config1` of its `perf_event_attr`.
+    pub config: [u64; 2],
     /// Likewise its type.
     pub pmu: u32,
     /// The number of its [`Op`](crate::Op).
@@ -95,6 +95,8 @@ pub struct Layout {
     pub sample_weight: u32,
     pub sample_phys_addr: u32,
     pub sample_addr: u32,
+    /// 0 but on POWER, whose registers have the address of the interrupt.
+    pub sample_ip: u32,
     pub sample_raw: u32,
     pub raw_record_frag_data: u32,
     pub context_event: u32,

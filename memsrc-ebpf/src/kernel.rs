@@ -16,6 +16,7 @@ use memsrc_common::{
     config::KFUNC_PLACEHOLDER, data_src::DataSrc, ibs::Registers, tables::RawName,
 };
 
+const SAMPLE_IP: u64 = 1;
 const SAMPLE_ADDR: u64 = 1 << 3;
 const SAMPLE_WEIGHT: u64 = 1 << 14;
 const SAMPLE_DATA_SRC: u64 = 1 << 15;
@@ -93,17 +94,22 @@ impl Event {
 
     #[inline(always)]
     pub fn ip(self) -> u64 {
+        if let offset @ 1.. = config!(layout.sample_ip)
+            && let ip @ 1.. = self.fields().read(SAMPLE_IP, offset)
+        {
+            return ip;
+        }
         self.kernel_context().follow(config!(layout.context_regs)).read(config!(layout.regs_ip))
     }
 
-    /// The type and config that the event was opened with.
+    /// The type, `config` and `config1` that the event was opened with.
     #[inline(always)]
-    pub fn kind(self) -> (u32, u64) {
+    pub fn kind(self) -> (u32, [u64; 2]) {
         let (event, attr) = (
             self.kernel_context().follow(config!(layout.context_event)),
             config!(layout.event_attr),
         );
-        (event.read(attr), event.read(attr + 8))
+        (event.read(attr), [event.read(attr + 8), event.read(attr + 56)])
     }
 
     /// Only the kernels that need this call it, and none of them has typed reads.

@@ -131,12 +131,12 @@ fn count_registers<const SPOTS: bool>(context: &PerfEventContext) -> u32 {
 #[expect(clippy::cast_possible_truncation, reason = "they are numbers of one byte")]
 fn count_event<const SPOTS: bool>(context: &PerfEventContext) -> u32 {
     let Some(event) = admit(context) else { return CONSUMED };
-    let kind = event.kind();
+    let (pmu, [config, config1]) = event.kind();
     // SAFETY: as in `config!`.
     let counter = |index: usize| unsafe { (&raw const CONFIG.counters[index]).read_volatile() };
-    if let Some(counter) =
-        (0..MOST_COUNTERS).map(counter).find(|counter| (counter.pmu, counter.config) == kind)
-    {
+    if let Some(counter) = (0..MOST_COUNTERS).map(counter).find(|counter| {
+        (counter.pmu, counter.config[0], counter.config[1]) == (pmu, config, config1)
+    }) {
         // SAFETY: the loader wrote the numbers of an operation and a level.
         let (op, level) = unsafe {
             (transmute::<u8, Op>(counter.op as u8), transmute::<u8, Level>(counter.level as u8))

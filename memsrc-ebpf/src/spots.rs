@@ -76,7 +76,7 @@ impl Generation {
             stack: if config!(spots.stack_bits) == 0 {
                 0
             } else {
-                self.stack(context).map_or(0, |slot| slot + 1)
+                self.stack(context, event.in_kernel()).map_or(0, |slot| slot + 1)
             },
         };
         // The hook misses `MAP_FIXED`, and the sequence takes a newer kernel.
@@ -108,7 +108,7 @@ impl Generation {
     /// with the same slot, and would take system calls to read.
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "sizes and slots are small")]
-    fn stack(self, context: &PerfEventContext) -> Option<u32> {
+    fn stack(self, context: &PerfEventContext, in_kernel: bool) -> Option<u32> {
         // SAFETY: the value is this CPU's, and the kernel never nests sample programs.
         let stack = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
         for (frames, flags) in [(&mut stack.kernel[..], 0), (&mut stack.user[..], BPF_F_USER_STACK)]
@@ -123,7 +123,7 @@ impl Generation {
                 )
             };
         }
-        let entry = if stack.kernel[0] == 0 { 0 } else { stack.user[0] };
+        let entry = if in_kernel { stack.user[0] } else { 0 };
         let frames = |hash, frames: &[u64]| {
             frames.iter().copied().take_while(|&frame| frame != 0).fold(hash, mix)
         };

@@ -33,7 +33,7 @@ impl Unpacked {
                     if suite == "bookworm" { package.into() } else { format!("{package}/{suite}") }
                 })
                 .collect();
-        Self::once(sh, name, &packages.join(" "), |apt| {
+        Self::once(sh, "amd64", name, &packages.join(" "), |apt| {
             let options = &apt.options;
             let plan = cmd!(sh, "apt-get {options...} install --simulate --reinstall --no-install-recommends -t bookworm {packages...}").quiet().read()?;
             // "Inst name [installed version] (new version suite [architecture])"
@@ -47,35 +47,30 @@ impl Unpacked {
 
     /// The newest cloud kernel of a series such as `6.1`, with all that building a module needs.
     pub fn kernel(sh: &Shell, series: &str) -> Result<Self> {
-        Self::once(sh, &format!("linux-{series}"), series, |apt| {
-            let options = &apt.options;
-            let pattern =
-                format!("^linux-headers-{}\\..*-cloud-amd64$", series.replace('.', "\\."));
-            let found =
-                cmd!(sh, "apt-cache {options...} search --names-only {pattern}").quiet().read()?;
-            let names = found.lines().filter_map(|line| line.split(' ').next());
-            let numbers = |name: &&str| {
-                name.split(|c: char| !c.is_ascii_digit())
-                    .filter_map(|n| n.parse().ok())
-                    .collect::<Vec<u32>>()
-            };
-            let headers = names
-                .max_by_key(numbers)
-                .with_context(|| format!("Debian has no Linux {series}"))?;
+        Self::once(sh, "amd64", &format!("linux-{series}"), series, |apt| {
+            let (options, headers) = (&apt.options, apt.newest(sh, "linux-headers", series)?);
             let depends = cmd!(sh, "apt-cache {options...} depends {headers}").quiet().read()?;
             let parts = depends
                 .split_whitespace()
                 .filter(|name| name.contains("-common") || name.contains("kbuild"));
             Ok(parts
                 .map(Into::into)
-                .chain([headers.into(), headers.replace("headers", "image")])
+                .chain([headers.replace("headers", "image"), headers])
                 .collect())
+        })
+    }
+
+    /// The same for arm64, with a shell in place of the headers.
+    pub fn arm64_system(sh: &Shell, series: &str) -> Result<Self> {
+        Self::once(sh, "arm64", "arm64", series, |apt| {
+            Ok(vec![apt.newest(sh, "linux-image", series)?, "busybox-static/bookworm".into()])
         })
     }
 
     /// Downloads what `choose` names, unless the folder already holds `contents`.
     fn once(
         sh: &Shell,
+        architecture: &'static str,
         name: &str,
         contents: &str,
         choose: impl FnOnce(&Apt) -> Result<Vec<String>>,
@@ -84,7 +79,7 @@ impl Unpacked {
         let stamp = root.join(".unpacked");
         if sh.read_file(&stamp).ok().as_deref() != Some(contents) {
             eprintln!("Fetching {name} from Debian");
-            let apt = Apt::update(sh)?;
+            let apt = Apt::update(sh, architecture)?;
             let (options, packages) = (&apt.options, choose(&apt)?);
             sh.remove_path(&root)?;
             sh.create_dir(&root)?;
@@ -118,17 +113,18 @@ impl Unpacked {
 
 /// apt with package lists of its own.
 struct Apt {
+    architecture: &'static str,
     options: Vec<String>,
 }
 
 impl Apt {
-    fn update(sh: &Shell) -> Result<Self> {
+    fn update(sh: &Shell, architecture: &'static str) -> Result<Self> {
         let release = sh.read_file("/etc/os-release").unwrap_or_default();
         ensure!(
             release.contains("bookworm") && cfg!(target_arch = "x86_64"),
             "the test VM is assembled from the packages of Debian 12 on x86-64; run this there, for example in the rust:1.95-bookworm image"
         );
-        let folder = sh.current_dir().join("target/debian/apt");
+        let folder = sh.current_dir().join("target/debian/apt").join(architecture);
         sh.create_dir(folder.join("lists/partial"))?;
         sh.write_file(folder.join("sources.list"), SOURCES)?;
         let folder = folder.display();
@@ -137,13 +133,28 @@ impl Apt {
             "Dir::Etc::SourceParts=-".into(),
             format!("Dir::State::Lists={folder}/lists"),
             format!("Dir::Cache={folder}"),
+            format!("APT::Architecture={architecture}"),
+            format!("APT::Architectures={architecture}"),
             "APT::Sandbox::User=root".into(),
             "Debug::NoLocking=1".into(),
         ];
         let options: Vec<_> = settings.iter().map(|setting| format!("-o{setting}")).collect();
-        let apt = Self { options };
+        let apt = Self { architecture, options };
         let options = &apt.options;
         cmd!(sh, "apt-get {options...} -qq update").quiet().run()?;
         Ok(apt)
+    }
+
+    /// The package of that `kind` for the newest cloud kernel of a series.
+    fn newest(&self, sh: &Shell, kind: &str, series: &str) -> Result<String> {
+        let Self { architecture, options } = self;
+        let pattern = format!("^{kind}-{}\\..*-cloud-{architecture}$", series.replace('.', "\\."));
+        let found =
+            cmd!(sh, "apt-cache {options...} search --names-only {pattern}").quiet().read()?;
+        let numbers = |name: &&str| -> Vec<u32> {
+            name.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok()).collect()
+        };
+        let newest = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(numbers);
+        newest.map(Into::into).with_context(|| format!("Debian has no Linux {series}"))
     }
 }

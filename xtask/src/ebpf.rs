@@ -82,8 +82,8 @@ fn toolchain(sh: &Shell) -> Result<Option<&'static str>> {
     Ok(Some(format!("+{RUST}").leak()))
 }
 
-/// The source of `core`, from rustup, or from conda-forge where rustup cannot download.
-fn library_sources(sh: &Shell, toolchain: Option<&str>) -> Result<PathBuf> {
+/// The source of Rust's libraries, from rustup, or from conda-forge where rustup cannot download.
+pub fn library_sources(sh: &Shell, toolchain: Option<&str>) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let sysroot = PathBuf::from(cmd!(sh, "rustc {toolchain...} --print sysroot").read()?);
     let prefix = sh.current_dir().join("target/tools/rust-src");

@@ -36,7 +36,9 @@ enum Task {
         /// Only the tests whose names contain one of these
         filters: Vec<String>,
     },
-    /// Show that those tests fail when a safeguard is taken out
+    /// Cross-build for aarch64, and test that under emulation
+    Arm64,
+    /// Show that the VM's tests fail when a safeguard is taken out
     Mutants,
     /// Measure memsrc beside perf and bpftrace
     Bench {
@@ -66,6 +68,7 @@ fn main() -> Result<()> {
         Task::Vm { kernel, script, filters } => test::vm(&sh, &kernel, |kernel| {
             script.clone().unwrap_or_else(|| test::job(kernel, &filters))
         }),
+        Task::Arm64 => vm::arm64::run(&sh),
         Task::Mutants => mutants::run(&sh),
         Task::Bench { only } => bench::run(&sh, &only),
         Task::Dist => dist::run(&sh),

@@ -9,6 +9,15 @@ use crate::{
 };
 
 const RECORDINGS: &str = "../shared/recordings";
+/// The tests that need one kernel, or are slow and do not depend on it.
+const OF_ONE_KERNEL: [(&str, &str); 6] = [
+    ("linux_5_10::", "5.10"),
+    ("runtimes::", NEWEST),
+    ("fleet::", NEWEST),
+    ("a_million", "5.10"),
+    ("count_nothing", "5.10"),
+    ("pairings::", "6.1"),
+];
 
 pub fn all(sh: &Shell) -> Result<()> {
     ebpf::check(sh)?;
@@ -51,10 +60,9 @@ pub fn vm(sh: &Shell, kernels: &[String], job: impl Fn(&str) -> String) -> Resul
 
 /// The shell command that runs the VM suite.
 pub fn job(kernel: &str, filters: &[String]) -> String {
-    let skipped = if kernel == "5.10" { "" } else { "--skip linux_5_10::" };
-    let large =
-        if kernel == NEWEST { "" } else { "--skip runtimes:: --skip fleet:: --skip a_million --skip count_nothing" };
-    format!("testbed --test-threads=1 --color=never {skipped} {large} {}", filters.join(" "))
+    let others = OF_ONE_KERNEL.iter().filter(|(_, own)| *own != kernel);
+    let skipped: Vec<_> = others.map(|(tests, _)| format!("--skip {tests}")).collect();
+    format!("testbed --test-threads=1 --color=never {} {}", skipped.join(" "), filters.join(" "))
 }
 
 pub fn guest(sh: &Shell, kernel: &str, job: &str) -> Result<Guest> {

@@ -112,12 +112,15 @@ struct record {
 #define OLD_STORE_HIT 0x104
 #define OLD_STORE_MISS 0x24
 
+#define SKIDDED 4
+
 static int pmu;
+static uint16_t flags;
 
 /* The system call is made in place, so that the sample has this function, line and stack. */
 #define INJECT(times, word, data)                                                         \
 	for (int turn = 0; turn < (times); turn++) {                                      \
-		struct record record = { word, (uintptr_t)(data), 0, 0, 0, 1024, 100 };   \
+		struct record record = { word, (uintptr_t)(data), 0, 0, 0, 1024, 100, flags }; \
 		long call = SYS_write;                                                    \
 		asm volatile("syscall; nop" : "+a"(call) : "D"(pmu), "S"(&record), "d"(sizeof(record)) \
 			     : "rcx", "r11", "memory");                                   \
@@ -226,6 +229,7 @@ int main(int count, char **words)
 {
 	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 	pmu = open("/dev/simpmu", O_WRONLY);
+	flags = getenv("SKID") ? SKIDDED : 0;
 	if (!strcmp(words[1], "faults"))
 		faults(words[2]);
 	else if (!strcmp(words[1], "jit"))

@@ -18,7 +18,7 @@ use crate::{
     names::Cgroups,
     pmu::{Pmu, catalog},
     profile::{Key, Profile, Run, Source},
-    sampler::{Options, Sampler},
+    sampler::{Options, Sampler, memory_sampling},
     views::{self, text},
 };
 
@@ -75,16 +75,13 @@ pub async fn run(host: &Host, args: &Args) -> Result<ExitCode> {
     checks.push(Check::new("cgroups", cgroups(host)));
 
     let options = |source| Options { source, keys: vec![Key::Comm], ..Options::default() };
+    let start = |source| Sampler::start(host, &options(Some(source)));
+    let (memory, counters) = (memory_sampling(host).and_then(start), start(Source::Counters));
+    let testable = memory.is_ok() || counters.is_ok();
     let trials = [
-        (
-            "memory sampling",
-            Sampler::start_hardware(host, &options(None)).and_then(|sampler| sampler.run()),
-        ),
-        ("counters", try_counters(host, &options(Some(Source::Counters)))),
-        (
-            "page faults",
-            Sampler::start(host, &options(Some(Source::Faults))).and_then(|sampler| sampler.run()),
-        ),
+        ("memory sampling", memory.and_then(|sampler| sampler.run())),
+        ("counters", counters.and_then(exercise)),
+        ("page faults", start(Source::Faults).and_then(|sampler| sampler.run())),
     ];
     for (name, trial) in &trials {
         let mut check = Check::new(name, trial.as_ref().map(abilities).map_err(Error::clone));
@@ -102,7 +99,6 @@ pub async fn run(host: &Host, args: &Args) -> Result<ExitCode> {
         .filter(|_| Pmu::core(host).is_some())
         .map(|known| (known.name, known.meaning))
         .collect();
-    let testable = trials[..2].iter().any(|(_, trial)| trial.is_ok());
     let self_test =
         if args.self_test && testable { Some(self_test::run(host).await?) } else { None };
     let diagnosis = Diagnosis { machine: machine(host)?, checks, source, events, self_test };
@@ -125,8 +121,7 @@ pub async fn run(host: &Host, args: &Args) -> Result<ExitCode> {
 }
 
 /// A guest's counters may open and then count nothing, so they get something to count.
-fn try_counters(host: &Host, options: &Options) -> Result<Run> {
-    let mut sampler = Sampler::start(host, options)?;
+fn exercise(mut sampler: Sampler) -> Result<Run> {
     std::hint::black_box(vec![1_u8; 1 << 24].iter().step_by(64).fold(0_u8, |sum, byte| sum ^ byte));
     sampler.drain(&mut Profile::default())?;
     if sampler.is_mute() { Err(diagnosis::mute_counters()) } else { sampler.run() }

@@ -188,6 +188,11 @@ fn regroup(saved: Saved, request: &Request) -> Result<Recorded> {
             .because(format!("{name} is a saved report, which has no addresses"))
             .remedy("Give a perf.data file, or sample live."));
     }
+    if request.symfs.is_some() {
+        return Err(Kind::Usage
+            .because(format!("{name} is a saved report, which has its names already"))
+            .remedy("Leave out --symfs."));
+    }
     if let Some(key) = keys.iter().find(|&&key| !saved.offers(key)) {
         let offered =
             <Key as clap::ValueEnum>::value_variants().iter().filter(|&&key| saved.offers(key));

@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Kind, Result},
     host::Host,
     profile::{Contention, Key, Operations, Profile, Report, Run, Sampling, Sort},
-    sampler::Sampler,
+    sampler::{Sampler, memory_sampling},
     selection::Selection,
     sites::Sites,
     views::{lines, summary},
@@ -67,14 +67,13 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     }
     (options.line_size, options.default_ldlat) = (Some(args.line_size), Some(DEFAULT_LDLAT));
     let start = || {
-        let sampler = if options.source.is_some() || !options.events.is_empty() {
-            Sampler::start(host, &options)
-        } else {
-            Sampler::start_hardware(host, &options).map_err(|error| Error {
+        if options.source.is_none() && options.events.is_empty() {
+            options.source = Some(memory_sampling(host).map_err(|error| Error {
                 cause: format!("contended lines take memory sampling, but {error}"),
                 ..error
-            })
-        }?;
+            })?);
+        }
+        let sampler = Sampler::start(host, &options)?;
         check(sampler.sampling()).map(|()| sampler)
     };
     let diverts = !args.output.is_table() && matches!(output, Output::Stdout);

@@ -2,12 +2,19 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io::{self, BufWriter, IsTerminal, Write},
-    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
+    io::{self, BufWriter, IsTerminal, Seek, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
 };
 
-use tempfile::NamedTempFile;
+use rustix::{
+    fs::{AtFlags, CWD, Mode, linkat},
+    process::umask,
+};
+use tempfile::Builder;
 
 use crate::{
     error::{Context, Kind, Result},
@@ -35,25 +42,27 @@ impl Output {
                 .because(format!("{} is {what}", path.display()))
                 .remedy("Give -o the path of a regular file.")
         };
-        let stream = || {
-            Ok(Self::Stream(
-                File::options().append(true).open(path).cannot(writing(path))?,
-                path.into(),
-            ))
+        let stream = |flags| {
+            let file = File::options().append(true).custom_flags(flags).open(path);
+            Ok(Self::Stream(file.cannot(writing(path))?, path.into()))
         };
         // Descriptors that the shell opened, as with `>(…)`.
         if path.starts_with("/dev/fd") || path == "/dev/stderr" {
-            return stream();
+            return stream(0);
         }
         match fs::symlink_metadata(path).map(|metadata| metadata.file_type()) {
             _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(refuse("a folder")),
             Ok(kind) if kind.is_symlink() => {
                 Err(refuse("a symbolic link, which memsrc does not follow"))
             }
-            Ok(kind) if kind.is_fifo() || kind.is_char_device() => stream(),
+            // It may have become a link since. With the second flag, the kernel refuses a pipe
+            // that someone else has put in a shared folder.
+            Ok(kind) if kind.is_fifo() || kind.is_char_device() => {
+                stream(libc::O_NOFOLLOW | libc::O_CREAT)
+            }
             Ok(kind) if !kind.is_file() => Err(refuse("not a regular file")),
             _ => {
-                temporary_beside(path).cannot(writing(path))?;
+                unnamed_beside(path).cannot(writing(path))?;
                 Ok(Self::File(path.into()))
             }
         }
@@ -89,15 +98,7 @@ impl Output {
                 result => result.cannot("write to standard output"),
             },
             Self::Stream(mut stream, path) => send(&mut stream).cannot(writing(&path)),
-            Self::File(path) => {
-                let replace = || {
-                    let mut file = temporary_beside(&path)?;
-                    send(file.as_file_mut())?;
-                    file.as_file().sync_all()?;
-                    file.persist(&path).map(drop).map_err(|error| error.error)
-                };
-                replace().cannot(writing(&path))
-            }
+            Self::File(path) => replace(&path, send).cannot(writing(&path)),
         }
     }
 }
@@ -106,16 +107,41 @@ fn writing(path: &Path) -> String {
     format!("write {}", path.display())
 }
 
-/// No more readable than the file that it is to replace, if there is one.
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    let mode = fs::symlink_metadata(path).map_or(0o666, |old| old.permissions().mode() & 0o666);
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".memsrc-").permissions(Permissions::from_mode(mode));
-    fs::metadata(folder)?;
-    // The library's message names the temporary file, which means nothing to the user.
-    builder.tempfile_in(folder).map_err(|error| error.kind().into())
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}
+
+/// A file that has no name yet, so that not even SIGKILL leaves it behind.
+fn unnamed_beside(path: &Path) -> io::Result<File> {
+    // The library's message names a temporary file, which means nothing to the user.
+    fs::metadata(folder_of(path))?;
+    tempfile::tempfile_in(folder_of(path)).map_err(|error| error.kind().into())
+}
+
+/// The new file is no more readable than the old.
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut file = unnamed_beside(path)?;
+    write(&mut file)?;
+    let old_mode = fs::symlink_metadata(path).map_or(0o666, |old| old.mode() & 0o666);
+    let mask = umask(Mode::empty());
+    umask(mask);
+    let permissions = Permissions::from_mode(old_mode & !mask.bits());
+    file.set_permissions(permissions.clone())?;
+    file.sync_all()?;
+    let own_path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let named = Builder::new().prefix(".memsrc-").make_in(folder_of(path), |name| {
+        // Some file systems, such as NFS, cannot name a file later.
+        linkat(CWD, &own_path, CWD, name, AtFlags::SYMLINK_FOLLOW).or_else(|_| {
+            let mut copy =
+                File::options().write(true).create_new(true).mode(permissions.mode()).open(name)?;
+            let copied = file
+                .rewind()
+                .and_then(|()| io::copy(&mut file, &mut copy))
+                .and_then(|_| copy.sync_all());
+            copied.inspect_err(|_| _ = fs::remove_file(name))
+        })
+    })?;
+    named.persist(path).map_err(|error| error.error)
 }
 
 fn width_of(stream: impl std::os::fd::AsFd) -> usize {

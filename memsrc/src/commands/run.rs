@@ -34,7 +34,7 @@ pub struct RunArgs {
     #[arg(trailing_var_arg = true, conflicts_with = "pid")]
     command: Vec<OsString>,
     /// Sample the whole machine while the command runs
-    #[arg(short = 'a', long)]
+    #[arg(short = 'a', long, conflicts_with = "pid")]
     all_cpus: bool,
     #[command(flatten)]
     scope: ScopeArgs,

@@ -175,7 +175,7 @@ impl Phase {
                 let mut at = 0;
                 let step = Box::new(|| at = black_box((0..1 << 16).fold(at, |at, _| next[at])));
                 thread::scope(|scope| {
-                    drop(named().spawn_scoped(scope, || for_a_while(None, step)))
+                    drop(named().spawn_scoped(scope, || for_a_while(None, step)));
                 });
             }
             Self::Bounce(cpus) => {
@@ -188,11 +188,9 @@ impl Phase {
                 };
                 thread::scope(|scope| {
                     for cpu in cpus {
-                        drop(
-                            named().spawn_scoped(scope, move || {
-                                for_a_while(Some(cpu), Box::new(step))
-                            }),
-                        );
+                        drop(named().spawn_scoped(scope, move || {
+                            for_a_while(Some(cpu), Box::new(step));
+                        }));
                     }
                 });
             }

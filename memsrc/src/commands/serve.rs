@@ -126,17 +126,18 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     }
 }
 
-/// A fleet's graphs must not change their meaning by themselves, so there is no fallback.
+/// A fleet's graphs must not turn from loads into page faults by themselves.
 fn start(host: &Host, options: &Options) -> Result<Sampler> {
-    if options.source.is_some() {
-        return Sampler::start(host, options);
-    }
-    Sampler::start_hardware(host, options).map_err(|error| match (error.kind, &error.remedy) {
-        (Kind::Unsupported, Some(remedy)) => {
-            let remedy = format!("{remedy} To export page faults instead, give --source faults.");
-            Error { remedy: Some(remedy), ..error }
+    let chosen = options.source.is_some() || !options.events.is_empty();
+    Sampler::start_without_faults(host, options).map_err(|error| {
+        match (error.kind, &error.remedy) {
+            (Kind::Unsupported, Some(remedy)) if !chosen => {
+                let remedy =
+                    format!("{remedy} To export page faults instead, give --source faults.");
+                Error { remedy: Some(remedy), ..error }
+            }
+            _ => error,
         }
-        _ => error,
     })
 }
 

@@ -108,6 +108,14 @@ impl ViewArgs {
     }
 
     pub fn open(&self) -> Result<Output> {
+        if self.output.format().has_stacks()
+            && self.sort != Sort::Wait
+            && self.output.limit().is_none()
+        {
+            return Err(Kind::Usage
+                .because("call stacks have no order, and their weight is fixed")
+                .remedy("Leave out --sort, or give -n to keep only the first by it."));
+        }
         let output = self.output.open()?;
         if self.output.format() == Format::Pprof
             && matches!(output, Output::Stdout)

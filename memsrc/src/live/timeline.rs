@@ -2,7 +2,6 @@
 
 use std::{rc::Rc, time::Duration};
 
-
 use crate::profile::{ByOwner, Owner, Run, Sink, Tally};
 
 /// The intervals that a history holds.

@@ -97,6 +97,18 @@ const fn l3_misses(remote: u64, caches: u64) -> [Known; 3] {
     ]
 }
 
+/// From Cascade Lake to Emerald Rapids, those leave out persistent memory.
+const PMEM_LOADS: [Known; 2] = [
+    served("mem_load_retired.local_pmm", 0xd1, 0x80, Level::Pmem),
+    served("mem_load_l3_miss_retired.remote_pmm", 0xd3, 0x10, Level::Pmem),
+];
+
+/// Intel's models from Haswell to Meteor Lake that have one node.
+const OTHER_BIG_CORES: [u32; 24] = [
+    0x3c, 0x45, 0x46, 0x47, 0x3d, 0x56, 0x4e, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6, 0xa7, 0x7d, 0x7e, 0x8c,
+    0x8d, 0x97, 0x9a, 0xb7, 0xba, 0xbf, 0xaa, 0xac,
+];
+
 /// Those of this processor's own PMU, or of its big cores.
 pub fn of(processor: Option<Signature>) -> Vec<Known> {
     let Some(processor @ Signature { vendor, family, model }) = processor else {
@@ -109,34 +121,11 @@ pub fn of(processor: Option<Signature>) -> Vec<Known> {
         (Vendor::Amd, 0x19 | 0x1a, _) => DEMAND_FILLS.into(),
         // Haswell's and Broadwell's servers, then those from Skylake to Granite Rapids.
         (Vendor::Intel, 6, 0x3f | 0x4f) => [&RETIRED_LOADS[..], &l3_misses(0x04, 0x30)].concat(),
-        (Vendor::Intel, 6, 0x55 | 0x6a | 0x6c | 0x8f | 0xcf | 0xad | 0xae) => {
-            [&RETIRED_LOADS[..], &l3_misses(0x02, 0x0c)].concat()
+        (Vendor::Intel, 6, 0x55 | 0x6a | 0x6c | 0x8f | 0xcf) => {
+            [&RETIRED_LOADS[..], &l3_misses(0x02, 0x0c), &PMEM_LOADS].concat()
         }
-        // The other big cores from Haswell to Meteor Lake.
-        (
-            Vendor::Intel,
-            6,
-            0x3c
-            | 0x45..=0x47
-            | 0x3d
-            | 0x56
-            | 0x4e
-            | 0x5e
-            | 0x8e
-            | 0x9e
-            | 0xa5..=0xa7
-            | 0x7d
-            | 0x7e
-            | 0x8c
-            | 0x8d
-            | 0x97
-            | 0x9a
-            | 0xb7
-            | 0xba
-            | 0xbf
-            | 0xaa
-            | 0xac,
-        ) => RETIRED_LOADS.into(),
+        (Vendor::Intel, 6, 0xad | 0xae) => [&RETIRED_LOADS[..], &l3_misses(0x02, 0x0c)].concat(),
+        (Vendor::Intel, 6, _) if OTHER_BIG_CORES.contains(&model) => RETIRED_LOADS.into(),
         _ => Vec::new(),
     }
 }

@@ -23,6 +23,8 @@ pub struct Reading {
     pub enabled: u64,
     /// Less than `enabled` when the PMU was shared.
     pub running: u64,
+    /// Samples that POWER dropped. Linux says so from 6.0.
+    pub lost: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +38,21 @@ pub struct TaskRecords {
 impl Counter {
     /// Opens `event`, disabled, for every task on `cpu`.
     pub fn open(event: &Event, cpu: u32, leader: Option<&Self>) -> io::Result<Self> {
-        Self::with(event.attributes(), cpu, leader)
+        let mut with_losses = event.attributes();
+        with_losses.read_format |= u64::from(sys::PERF_FORMAT_LOST);
+        Self::with(with_losses, cpu, leader).or_else(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => Self::with(event.attributes(), cpu, leader),
+            _ => Err(error),
+        })
+    }
+
+    /// The same for one that writes a trace, and is to look up from it at every `watermark` bytes.
+    pub fn of_trace(event: &Event, cpu: u32, watermark: u32) -> io::Result<Self> {
+        Self::with(
+            sys::perf_event_attr { aux_watermark: watermark, ..event.attributes() },
+            cpu,
+            None,
+        )
     }
 
     /// An event that counts nothing, and records each fork, exec and exit on `cpu` with its
@@ -97,8 +113,8 @@ impl Counter {
 
     pub fn read(&self) -> io::Result<Reading> {
         let mut reading = Reading::default();
-        (&self.0).read_exact(bytemuck::bytes_of_mut(&mut reading))?;
-        Ok(reading)
+        // One call gives all the fields that the event has.
+        (&self.0).read(bytemuck::bytes_of_mut(&mut reading)).map(|_| reading)
     }
 
     fn raw(&self) -> c_int {

@@ -12,7 +12,7 @@ mod sysfs;
 
 pub use counter::{Counter, Reading, TaskRecords};
 pub use plan::{Event, Group, Plan, Program, Request};
-pub use planners::STORES_WITHOUT_LATENCY;
+pub use planners::{STORES_WITHOUT_LATENCY, spe_buffer_bytes, stores_are_like_loads};
 pub use records::Records;
 pub use ring::Ring;
 pub use sysfs::Pmu;

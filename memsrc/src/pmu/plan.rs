@@ -39,7 +39,8 @@ pub struct Group {
     /// An event that only counts, but must lead the group for the sampled one to work.
     pub leader: Option<Event>,
     pub event: Event,
-    pub program: Program,
+    /// SPE's samples never reach one.
+    pub program: Option<Program>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,8 +65,6 @@ pub enum Program {
     RawIbs,
     /// With what its samples count as.
     Counter(Op, Level),
-    /// SPE's samples never reach one.
-    None,
     Mixed,
     Loads,
     Stores,
@@ -74,12 +73,22 @@ pub enum Program {
 }
 
 impl Program {
+    /// Whether samples of that operation and level can be its own.
+    pub fn counts(self, op: Op, level: Level) -> bool {
+        match self {
+            Self::Counter(..) => self == Self::Counter(op, level),
+            Self::Loads => op == Op::Load,
+            Self::Stores => op == Op::Store,
+            _ => true,
+        }
+    }
+
     pub const fn symbol(self) -> &'static str {
         match self {
             Self::Ibs => "memsrc_ibs",
             Self::RawIbs => "memsrc_raw_ibs",
             Self::Counter(..) => "memsrc_counter",
-            Self::Mixed | Self::None => "memsrc_mixed",
+            Self::Mixed => "memsrc_mixed",
             Self::Loads => "memsrc_loads",
             Self::Stores => "memsrc_stores",
             Self::MinorFaults => "memsrc_minor",

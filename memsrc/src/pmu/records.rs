@@ -9,9 +9,12 @@ use std::{
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page as Control;
+use rustix::param::page_size;
 
 use super::Counter;
 use crate::spe::Clock;
+
+const BYTES_TRACED_PER_NOTICE_BYTE: usize = 256;
 
 pub struct Records {
     /// A page of control, then the ring.
@@ -22,15 +25,19 @@ pub struct Records {
 }
 
 impl Records {
-    /// Maps a ring of `pages`, a power of two, and starts the event.
-    pub fn map(counter: Counter, pages: usize) -> io::Result<Self> {
-        Self::with_trace(counter, pages, 0)
+    /// Maps a ring of `bytes`, a power of two, and starts the event.
+    pub fn map(counter: Counter, bytes: usize) -> io::Result<Self> {
+        Self::new(counter, bytes, 0)
     }
 
-    /// The same with an AUX buffer of `bytes`.
-    pub fn with_trace(counter: Counter, pages: usize, bytes: usize) -> io::Result<Self> {
+    /// The same for an AUX buffer, with a ring for what the kernel says about it.
+    pub fn with_trace(counter: Counter, bytes: usize) -> io::Result<Self> {
+        Self::new(counter, bytes / BYTES_TRACED_PER_NOTICE_BYTE, bytes.max(2 * page_size()))
+    }
+
+    fn new(counter: Counter, ring_bytes: usize, bytes: usize) -> io::Result<Self> {
         let (length, file) =
-            ((1 + pages) * rustix::param::page_size(), counter.as_fd().as_raw_fd());
+            (page_size() + ring_bytes.max(page_size()), counter.as_fd().as_raw_fd());
         let mut records =
             Self { pages: MmapOptions::new().len(length).map_raw(file)?, trace: None, counter };
         if bytes > 0 {
@@ -76,7 +83,7 @@ impl Records {
 
     /// What the kernel has written since the last call.
     pub fn take(&mut self) -> Vec<u8> {
-        let page = rustix::param::page_size();
+        let page = page_size();
         let (head, tail) = (
             self.control(offset_of!(Control, data_head)),
             self.control(offset_of!(Control, data_tail)),

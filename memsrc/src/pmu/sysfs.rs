@@ -91,9 +91,9 @@ impl Pmu {
         let mut config = ConfigWords::default();
         for term in terms.split(',').filter(|term| !term.is_empty()) {
             if self.has_event(term) {
-                config = self.event(term)?
+                config = self.event(term)?;
             } else {
-                self.apply(&mut config, term)?
+                self.apply(&mut config, term)?;
             }
         }
         Ok(config)
@@ -108,7 +108,9 @@ impl Pmu {
         match WORDS.iter().position(|word| *word == term) {
             Some(word) => config[word] = value,
             None if !self.has_term(term) => {
-                return Err(Kind::Unsupported.because(format!("{} has no term `{term}`", self.name)));
+                return Err(
+                    Kind::Unsupported.because(format!("{} has no term `{term}`", self.name))
+                );
             }
             None => self.set(config, term, value)?,
         }

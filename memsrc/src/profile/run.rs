@@ -45,6 +45,15 @@ pub enum Rate {
     Period(u64),
 }
 
+impl Rate {
+    pub const fn period(self) -> Option<u64> {
+        match self {
+            Self::Period(period) => Some(period),
+            Self::Frequency(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operations {
@@ -194,10 +203,7 @@ impl Sampling {
 
     /// The period, if it is fixed.
     pub fn period(&self) -> Option<u64> {
-        match self.rate? {
-            Rate::Period(period) => Some(period),
-            Rate::Frequency(_) => None,
-        }
+        self.rate?.period()
     }
 
     /// Whether every event is counted, so that nothing is an estimate.

@@ -49,7 +49,9 @@ pub struct Header {
     pub events: Events,
     pub machine: Machine,
     pub processor: Option<Signature>,
+    /// That of the first CPU, and from perf 6.13 that of each.
     pub arm_core: Core,
+    pub arm_cores: BTreeMap<u32, Core>,
     /// Whether its AUX payloads are from Arm's SPE.
     pub has_spe: bool,
     /// The program after `--` on perf's command line.
@@ -97,6 +99,23 @@ impl Header {
                 .filter_map(move |(block, is_set)| is_set.then_some((block, node)))
         });
         self.memory = Some(MemoryBlocks::new(block_size, blocks));
+        Ok(())
+    }
+
+    /// From the record that describes the AUX payloads.
+    pub fn learn_trace(&mut self, mut bytes: Cursor<'_>) -> Parsed<()> {
+        const ARM_SPE: u32 = 4;
+        const FIRST_VERSION_BYTES: usize = 16;
+        self.has_spe = bytes.take(8)?.u32()? == ARM_SPE;
+        if self.has_spe && bytes.rest.len() > FIRST_VERSION_BYTES {
+            let (words, cpus) = (bytes.word(1)?, bytes.word(3)?);
+            bytes.take_words(words)?;
+            for _ in 0..cpus {
+                let (_magic, cpu, words) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
+                let core = Core::with_id(bytes.take_words(words)?.u64()?);
+                self.arm_cores.insert(cpu.try_into().unwrap_or(u32::MAX), core);
+            }
+        }
         Ok(())
     }
 

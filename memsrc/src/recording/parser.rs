@@ -20,14 +20,13 @@ use super::{
 };
 use crate::{
     host::Signature,
-    profile::{Key, Lost, Rate},
+    profile::{Key, Lost},
     spe::Clock,
     tasks::Change,
 };
 
 /// Small enough to be in the cache when the next thread reads it.
 const BATCH_ACCESSES: usize = 2048;
-const AUXTRACE_ARM_SPE: u32 = 4;
 const EVENT_UPDATE_NAME: u64 = 2;
 /// On a count of the samples that `perf record --filter` was told to drop.
 const MISC_FILTERED: u16 = 1 << 15;
@@ -123,6 +122,7 @@ impl<'a> Parser<'a> {
             return Ok(());
         };
         let (mut fields, extras) = Fields::parse(event, body)?;
+        fields.period = roles.spe_period.unwrap_or(fields.period);
         if !(1..=LONGEST_PERIOD).contains(&fields.period) {
             self.lost.dropped = self.lost.dropped.saturating_add(1);
             return Ok(());
@@ -227,7 +227,7 @@ impl<'a> Parser<'a> {
                     self.header.events.name(index, body.text());
                 }
             }
-            kind::AUXTRACE_INFO => self.header.has_spe = body.u32()? == AUXTRACE_ARM_SPE,
+            kind::AUXTRACE_INFO => self.header.learn_trace(body)?,
             kind::TIME_CONV => {
                 let (shift, multiplier, zero) = (body.u64()?, body.u64()?, body.u64()?);
                 let is_short = body.rest.get(17) == Some(&1);
@@ -240,7 +240,7 @@ impl<'a> Parser<'a> {
             kind::PAYLOAD => self.continue_trace(body.rest),
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE if !self.header.has_spe => {}
             sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_LOST | sys::PERF_RECORD_AUX => {
-                count_loss(record, &mut self.lost)?
+                count_loss(record, &mut self.lost)?;
             }
             sys::PERF_RECORD_LOST_SAMPLES if record.misc & MISC_FILTERED == 0 => {
                 let event = self.header.events.of_other(body)?;
@@ -278,19 +278,15 @@ impl<'a> Parser<'a> {
             unsettled => unsettled.insert(self.request.roles(&self.header)?),
         };
         self.trace = roles.of_event.iter().position(|&role| role == Some(Role::Spe)).map(|event| {
-            let period = match self.header.events.all[event].rate {
-                Rate::Period(period) => period.clamp(1, LONGEST_PERIOD),
-                Rate::Frequency(_) => 1,
+            let trace = Trace {
+                core: self.header.arm_cores.get(&cpu).copied().unwrap_or(self.header.arm_core),
+                cpu,
+                node: self.header.machine.node_of(cpu).and_then(|node| node.try_into().ok()),
+                tid: Some(tid).filter(|&tid| tid != u32::MAX),
+                period: roles.spe_period.unwrap_or(1).clamp(1, LONGEST_PERIOD),
+                ..Trace::default()
             };
-            // A CPU's stream names perf's first thread, which is worth something only without times.
-            let tid = Some(tid).filter(|&tid| {
-                tid != u32::MAX && (cpu == u32::MAX || self.clock.time(0).is_none())
-            });
-            let node = self.header.machine.node_of(cpu).and_then(|node| node.try_into().ok());
-            (
-                event,
-                Trace { core: self.header.arm_core, cpu, node, tid, period, ..Trace::default() },
-            )
+            (event, trace)
         });
         Ok(())
     }

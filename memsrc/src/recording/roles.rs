@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings as sys;
 use super::{events::Event, header::Header};
 use crate::{
     host::{Signature, Vendor},
-    pmu::STORES_WITHOUT_LATENCY,
+    pmu::{STORES_WITHOUT_LATENCY, stores_are_like_loads},
     profile::{Operations, Rate, Reported, Sampling, Source},
 };
 
@@ -19,7 +19,6 @@ const NEHALEM_LOADS: u64 = 0x100b;
 const INTEL_LOADS: [u64; 3] = [NEHALEM_LOADS, 0x1cd, 0x5d0];
 const INTEL_STORES: [u64; 3] = [STORES_WITHOUT_LATENCY, 0x2cd, 0x6d0];
 const INTEL_AUX: u64 = 0x8203;
-const INTEL_E_CORE: [u64; 2] = [0x5d0, 0x6d0];
 /// Of POWER9 and POWER10.
 const POWER_LOADS: [u64; 2] = [0x34_3404_01e0, 0x35_3404_01e0];
 const POWER_STORES: [u64; 2] = [0x34_3c04_01e0, 0x35_3c04_01e0];
@@ -100,20 +99,12 @@ impl Role {
         let power = header.machine.arch.as_ref().is_some_and(|arch| arch.starts_with("ppc"));
         let named_source = if power { Source::Power } else { Source::Pebs };
         let intel = event.config & 0xffff;
-        let is_spe = header
-            .pmus
-            .get(&event.pmu)
-            .map_or(header.has_spe && event.pmu >= sys::PERF_TYPE_MAX, |pmu| {
-                pmu.starts_with("arm_spe")
-            });
-        if is_spe {
-            // `perf inject` repeats a record under up to six events, of which one has them all.
-            return if header.has_spe {
-                Some(Self::Spe)
-            } else {
-                named("memory").then_some(Self::Mixed)
-            }
-            .map(|role| (Source::Spe, role));
+        if is_of_spe(header, event) {
+            return header.has_spe.then_some((Source::Spe, Self::Spe));
+        }
+        // `perf inject` repeats a record under up to six events, of which this one has them all.
+        if event.pmu == sys::PERF_TYPE_HARDWARE && event.name.as_deref() == Some("memory") {
+            return (!header.has_spe).then_some((Source::Spe, Self::Mixed));
         }
         Some(match event.config {
             config if is_ibs || amd && event.precise && HANDED_TO_IBS.contains(&config) => {
@@ -135,6 +126,11 @@ impl Role {
     }
 }
 
+fn is_of_spe(header: &Header, event: &Event) -> bool {
+    let unnamed = header.has_spe && event.pmu >= sys::PERF_TYPE_MAX;
+    header.pmus.get(&event.pmu).map_or(unnamed, |pmu| pmu.starts_with("arm_spe"))
+}
+
 /// The events whose samples count.
 #[derive(Clone)]
 pub struct Roles {
@@ -143,6 +139,8 @@ pub struct Roles {
     pub of_event: Vec<Option<Role>>,
     /// Whether to tell CXL from DRAM by physical addresses.
     pub tells_cxl: bool,
+    /// Neither SPE's records nor the samples that perf makes of them have it.
+    pub spe_period: Option<u64>,
 }
 
 impl Roles {
@@ -167,8 +165,9 @@ impl Roles {
                     Role::of_faults(header, event).filter(|_| !event.is_software(&[repeated]))
                 })
                 .collect();
-            return Self { source: Source::Faults, of_event, tells_cxl: false };
+            return Self { source: Source::Faults, of_event, tells_cxl: false, spe_period: None };
         }
+        let spe = events.clone().find(|event| is_of_spe(header, event));
         let may_have = |event: &Event| {
             event.fields.has(sys::PERF_SAMPLE_DATA_SRC) && event.pmu != sys::PERF_TYPE_SOFTWARE
         };
@@ -183,7 +182,10 @@ impl Roles {
             Some((source, _)) => (source, known.map(|known| Some(known?.1)).collect()),
             None => (
                 Source::Pebs,
-                events.clone().map(|event| may_have(event).then_some(Role::Mixed)).collect(),
+                events
+                    .clone()
+                    .map(|event| (may_have(event) && spe.is_none()).then_some(Role::Mixed))
+                    .collect(),
             ),
         };
         let physical = events
@@ -193,6 +195,7 @@ impl Roles {
             source,
             of_event,
             tells_cxl: source == Source::Pebs && physical && header.tells_cxl(),
+            spe_period: spe.and_then(|event| event.rate.period()).filter(|_| source == Source::Spe),
         }
     }
 
@@ -219,13 +222,19 @@ impl Roles {
             Source::Power => Reported::by_core(false, true),
             Source::Pebs => Reported::by_core(
                 configs().all(|config| config != NEHALEM_LOADS),
-                configs().any(|config| config == INTEL_AUX || INTEL_E_CORE.contains(&config)),
+                configs().any(|config| {
+                    config == INTEL_AUX || stores_are_like_loads(config, header.processor)
+                }),
             ),
-            Source::Spe => header.arm_core.reported(),
+            Source::Spe => header.arm_cores.values().min().unwrap_or(&header.arm_core).reported(),
             _ => <_>::default(),
         };
         let all = |roles: &[Role]| used.clone().all(|(_, role)| roles.contains(&role));
-        let spe = used.clone().find(|_| self.source == Source::Spe).map(|(event, _)| event);
+        let spe = header
+            .events
+            .all
+            .iter()
+            .find(|event| self.source == Source::Spe && is_of_spe(header, event));
         let operations = match () {
             () if spe.is_some_and(|event| event.config & SPE_FILTERS == SPE_LOADS) => {
                 Operations::Load
@@ -270,7 +279,7 @@ impl Roles {
             );
         }
         let reported = [Reported { cxl: of_loads.cxl || self.tells_cxl, ..of_loads }, of_stores];
-        let rate = used.clone().next().map(|(event, _)| event.rate);
+        let rate = spe.or(used.clone().next().map(|(event, _)| event)).map(|event| event.rate);
         Sampling {
             ldlat: thresholds.max().or(other_threshold),
             l3_miss_only,

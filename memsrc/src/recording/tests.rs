@@ -352,3 +352,15 @@ fn no_mutation_panics() {
     }
     assert!(read_whole > 100 && refused > 100, "{read_whole} {refused}");
 }
+
+#[test]
+fn newer_perf_names_the_core_of_each_cpu() {
+    // A Cortex-A520, whose sources are not known, and an X4.
+    let words: [u64; 19] =
+        [4, 2, 4, 12, 2, 0, 0, 4, 0x410f_d800, 12, 1024, 0, 0, 7, 3, 0x410f_d820, 12, 1024, 0];
+    let mut header = Header::default();
+    assert!(
+        header.learn_trace(cursor::ByteOrder::NATIVE.read(bytemuck::cast_slice(&words))).is_ok()
+    );
+    assert_eq!(header.arm_cores, [(0, crate::spe::Core::Other), (7, crate::spe::Core::Arm)].into());
+}

@@ -17,7 +17,7 @@ pub struct Trace {
     pub core: Core,
     pub cpu: u32,
     pub node: Option<u16>,
-    /// The thread, if the stream is of one.
+    /// The thread that the stream is of, or that perf started it for.
     pub tid: Option<u32>,
     pub period: u64,
     /// Whether any record has named its thread.
@@ -28,13 +28,14 @@ impl Trace {
     /// Appends to `batches`. A record without a usable time gets `now`.
     pub fn decode(&mut self, bytes: &[u8], clock: Clock, now: u64, batches: &mut Vec<Batch>) {
         let mut accesses = Vec::<Access>::with_capacity(bytes.len() / 32);
+        let tid = self.tid.unwrap_or(TaskId::GONE.tid);
         self.packets.decode(bytes, |record| {
             let time = record.ticks.and_then(|ticks| clock.time(ticks));
             self.names_threads |= record.tid.is_some();
-            let task = match (record.tid.or(self.tid), time) {
-                (Some(tid), _) => TaskId { pid: TaskId::OF_THREAD, tid },
-                (None, Some(_)) => TaskId { pid: TaskId::ON_CPU, tid: 0 },
-                (None, None) => TaskId::GONE,
+            let task = match record.tid {
+                Some(tid) => TaskId { pid: TaskId::OF_THREAD, tid },
+                None if time.is_some() => TaskId { pid: TaskId::ON_CPU, tid },
+                None => TaskId { pid: TaskId::OF_THREAD, tid },
             };
             let fields = Fields {
                 task,

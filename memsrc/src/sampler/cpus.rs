@@ -20,7 +20,7 @@ use crate::{
 /// One sampled event on one CPU.
 struct Open {
     cpu: u32,
-    program: Program,
+    program: Option<Program>,
     counter: Counter,
     leader: Option<Counter>,
     /// Software events are never multiplexed, and not throttled at a fixed period.
@@ -31,6 +31,8 @@ struct Open {
     dead: bool,
     /// It was on the PMU between those two readings.
     ran: bool,
+    /// The hardware has dropped a sample since it was started.
+    collided: bool,
 }
 
 /// Sums over events.
@@ -49,6 +51,7 @@ impl Account {
         self.periods += period.map_or(0, |period| reading.count / period);
         self.enabled += u128::from(reading.enabled);
         self.running += u128::from(reading.running);
+        self.dropped += reading.lost;
         self
     }
 }
@@ -76,7 +79,7 @@ impl Cpus {
             gaps: BTreeSet::new(),
         };
         let refusal = cpus.open_new(host, plan, program)?;
-        if cpus.open.is_empty() && plan.sampling.source != Source::Spe {
+        if cpus.open.is_empty() {
             return Err(refusal.unwrap_or_else(|| Kind::Unsupported.because(plan.gaps.join(" "))));
         }
         Ok(cpus)
@@ -104,8 +107,10 @@ impl Cpus {
     ) -> Result<Option<Error>> {
         let mut new = Vec::new();
         let mut refused = BTreeMap::<String, (Error, BTreeSet<u32>)>::new();
-        for group in plan.groups.iter().filter(|group| group.program != Program::None) {
-            let program = program.entry_point(host, group.program)?;
+        for (group, entry_point) in
+            plan.groups.iter().filter_map(|group| Some((group, group.program?)))
+        {
+            let program = program.entry_point(host, entry_point)?;
             for cpu in group.cpus.iter() {
                 let opened = Open::new(host, plan, group, cpu).and_then(|open| {
                     open.counter.attach(program).cannot("attach the program to an event")?;
@@ -140,6 +145,20 @@ impl Cpus {
             let notices = open.ring.as_mut().map(Ring::notices).unwrap_or_default();
             self.account.throttled += notices.throttled;
             self.account.dropped += notices.dropped;
+            open.collided |= notices.dropped > 0;
+        }
+        Ok(())
+    }
+
+    /// Before Skylake, a dropped sample leaves its counter unarmed. The tick restarts only the
+    /// events that have a frequency.
+    pub fn restart_stalled(&mut self) -> Result<()> {
+        for open in self.open.iter_mut().filter(|open| open.collided && self.period.is_some()) {
+            open.collided = false;
+            open.counter
+                .disable()
+                .and_then(|()| open.counter.enable())
+                .cannot("restart an event")?;
         }
         Ok(())
     }
@@ -167,9 +186,17 @@ impl Cpus {
         new
     }
 
-    /// By how much the samples of a counter fall short because it had to take turns.
+    /// Whether any event has had to yield the PMU.
+    pub fn took_turns(&self) -> bool {
+        self.open.iter().any(|open| open.reading.running < open.reading.enabled)
+    }
+
+    /// By how much that has made such samples fall short.
     pub fn scale(&self, op: Op, level: Level) -> f64 {
-        let readings = self.open.iter().filter(|open| open.program == Program::Counter(op, level));
+        let readings = self
+            .open
+            .iter()
+            .filter(|open| open.program.is_some_and(|program| program.counts(op, level)));
         let (enabled, running) =
             readings.fold((0.0, 0.0), |(enabled, running), Open { reading, .. }| {
                 (enabled + reading.enabled as f64, running + reading.running as f64)
@@ -182,7 +209,7 @@ impl Cpus {
         let mut counters = self
             .open
             .iter()
-            .filter(|open| matches!(open.program, Program::Counter(..)))
+            .filter(|open| matches!(open.program, Some(Program::Counter(..))))
             .map(|open| open.reading);
         counters.clone().any(|reading| reading.running > 0)
             && counters.all(|reading| reading.count == 0)
@@ -205,7 +232,7 @@ impl Cpus {
         let time_enabled = Duration::from_nanos_u128(sum.enabled);
         let time_off = Duration::from_nanos_u128(sum.enabled.saturating_sub(sum.running));
         Lost {
-            skipped: self.period.map(|_| sum.periods.saturating_sub(runs)),
+            skipped: self.period.map(|_| sum.periods.saturating_sub(runs + sum.dropped)),
             throttled: sum.throttled,
             multiplexed: Some(time_off.div_duration_f64(time_enabled.max(Duration::from_nanos(1)))),
             dropped: sum.dropped,
@@ -222,7 +249,7 @@ impl Cpus {
         });
         let mute = self
             .are_mute()
-            .then(|| diagnosis::mute_counters())
+            .then(diagnosis::mute_counters)
             .map(|error| crate::views::text::explain(&error));
         self.gaps.iter().cloned().chain(late).chain(mute).collect()
     }
@@ -252,6 +279,7 @@ impl Open {
             reading: Reading::default(),
             dead: false,
             ran: true,
+            collided: false,
         })
     }
 

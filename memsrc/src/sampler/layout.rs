@@ -65,6 +65,9 @@ impl Kernel {
             layout.raw_record_frag_data = Members::of(&btf, "perf_raw_record").offset("frag")?
                 + Members::of(&btf, "perf_raw_frag").offset("data")?;
         }
+        if source == Source::Power && sample_flags.is_some() {
+            layout.sample_ip = sample.offset("ip")?;
+        }
         if source == Source::Counters {
             layout.context_event = context.offset("event")?;
             layout.event_attr = Members::of(&btf, "perf_event").offset("attr")?;
@@ -88,6 +91,12 @@ impl Kernel {
         // It came with the change that has the kernel fill a sample before the program runs.
         let walks_page_tables = btf.function("perf_prepare_header").is_some();
         Ok(Self { layout, raw_ibs, walks_page_tables, cast_to_kernel_context })
+    }
+
+    /// The same kernel as if it had no kfuncs, if it has.
+    pub fn without_kfuncs(&self) -> Option<Self> {
+        let layout = Layout { typed_context: false.into(), ..self.layout };
+        self.cast_to_kernel_context.map(|_| Self { layout, cast_to_kernel_context: None, ..*self })
     }
 
     /// Points the program's calls of the kfunc at it, or makes them pass their argument through.

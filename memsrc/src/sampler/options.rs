@@ -117,7 +117,12 @@ impl Options {
     }
 
     /// Refuses what would sample nothing, or the wrong thing.
-    pub(super) fn check(&self, host: &Host) -> Result<()> {
+    pub(super) fn check(&self, host: &Host, source: Source) -> Result<()> {
+        if source == Source::Spe && !host.in_host_pid_namespace() {
+            // Even a task's name and cgroup are found by its id.
+            return Err(diagnosis::foreign_pid_namespace()
+                .remedy("Share the host's (--pid=host, or hostPID: true)."));
+        }
         if (self.needs_pids() || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
             return Err(diagnosis::foreign_pid_namespace());
         }

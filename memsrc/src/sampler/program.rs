@@ -1,9 +1,6 @@
 //! Loads the kernel program with its settings, and attaches its hooks.
 
-use std::os::{
-    fd::{AsFd, BorrowedFd},
-    unix::fs::MetadataExt,
-};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
@@ -12,7 +9,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use memsrc_common::{
-    config::{self, Config, MOST_COUNTERS},
+    config::Config,
     spots::{EPOCHS, Focus},
     tables::{CpuCounts, PID_WORDS, pid_bit},
 };
@@ -22,22 +19,21 @@ use rustix::io::Errno;
 use super::{
     Options,
     layout::Kernel,
-    limits,
+    limits, settings,
     tables::{Drained, Tables, Window, take_map},
 };
 use crate::{
     diagnosis,
     error::{Context, Kind, Result},
-    host::{Host, MemoryBlocks, Signature, expanders_are_cxl},
+    host::{Host, MemoryBlocks},
     pmu::{Group, Plan, Program},
-    profile::{Key, Mode, Source},
+    profile::Source,
 };
 
 /// Built by `cargo xtask build-ebpf` and committed, so that installing needs only stable Rust.
 const OBJECT: &[u8] = include_bytes!("memsrc.bpf.o");
 /// Room for 1,800 cgroups that come or go before the loader wakes up.
 const CGROUP_RING_BYTES: u32 = 1 << 19;
-const CPUS_OF_A_LARGE_MACHINE: usize = 16;
 
 pub struct Loaded {
     ebpf: Ebpf,
@@ -49,21 +45,26 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(host: &Host, plan: &Plan, options: &Options) -> Result<Self> {
-        let source = plan.sampling.source;
-        let kernel = Kernel::probe(
-            host,
-            source,
-            options.needs_cgroups(),
-            options.on_demand || !options.interest().is_empty(),
-        )?;
-        let (blocks, spots) =
-            (blocks(host, source, &kernel), spots(host, source, options, &kernel)?);
-        let config = Config {
-            layout: kernel.layout,
-            spots,
-            ..settings(host, plan, options, blocks.as_ref())?
+    /// Loads the program for `plan`, which it [completes](Self::complete).
+    pub fn new(host: &Host, plan: &mut Plan, options: &Options) -> Result<Self> {
+        let spots = options.on_demand || !options.interest().is_empty();
+        let kernel = Kernel::probe(host, plan.sampling.source, options.needs_cgroups(), spots)?;
+        let mut verified = |kernel: &Kernel| {
+            let mut loaded = Self::load(host, kernel, plan, options)?;
+            loaded.complete(plan);
+            for program in plan.groups.iter().filter_map(|group| group.program) {
+                loaded.entry_point(host, program)?;
+            }
+            Ok(loaded)
         };
+        // BTF lists the kfunc even where the JIT is off or cannot call one, as on POWER.
+        verified(&kernel).or_else(|error| verified(&kernel.without_kfuncs().ok_or(error)?))
+    }
+
+    fn load(host: &Host, kernel: &Kernel, plan: &Plan, options: &Options) -> Result<Self> {
+        let blocks = settings::blocks(host, plan.sampling.source, kernel);
+        let config = settings::config(host, kernel, plan, options, blocks.as_ref())?;
+        let spots = config.spots;
         let [spot_slots, stack_slots] =
             [spots.spot_bits, spots.stack_bits].map(|bits| if bits == 0 { 1 } else { 2 << bits });
         let mut object = OBJECT.to_vec();
@@ -123,7 +124,7 @@ impl Loaded {
         plan.sampling.reported.cxl |= tells_cxl;
         for Group { event, program, .. } in &mut plan.groups {
             if self.raw_ibs {
-                (*program, event.fields) = (Program::RawIbs, sys::PERF_SAMPLE_RAW.into());
+                (*program, event.fields) = (Some(Program::RawIbs), sys::PERF_SAMPLE_RAW.into());
             }
             let fields = [
                 (spots.spot_bits != 0, sys::PERF_SAMPLE_ADDR),
@@ -137,11 +138,9 @@ impl Loaded {
                     sys::PERF_SAMPLE_CALLCHAIN,
                 ),
             ];
-            event.fields |= fields
-                .iter()
-                .filter(|(wanted, _)| *wanted)
-                .map(|&(_, field)| u64::from(field))
-                .sum::<u64>();
+            for (_, field) in fields.into_iter().filter(|(wanted, _)| *wanted) {
+                event.fields |= u64::from(field);
+            }
         }
     }
 
@@ -222,91 +221,6 @@ impl Loaded {
             not_memory: sum.not_memory + cpu.not_memory,
         }))
     }
-}
-
-/// The nodes of physical memory, where they tell something.
-fn blocks(host: &Host, source: Source, kernel: &Kernel) -> Option<MemoryBlocks> {
-    let may_tell_cxl = source == Source::Pebs
-        && kernel.walks_page_tables
-        && expanders_are_cxl(host.processor().name());
-    let blocks = (host.node_count() > 1 && (source == Source::Faults || may_tell_cxl))
-        .then(|| host.memory_blocks())?;
-    (source == Source::Faults || blocks.has_expander()).then_some(blocks)
-}
-
-/// Data has many more addresses than code, and the tables must hold a tenth of a second.
-fn spots(host: &Host, source: Source, options: &Options, kernel: &Kernel) -> Result<config::Spots> {
-    let (interest, by) = (options.interest(), |key| options.keys.contains(&key));
-    if interest.is_empty() && !options.on_demand || source == Source::Spe {
-        return Ok(config::Spots::default());
-    }
-    let large = u8::from(host.online_cpus()?.len() > CPUS_OF_A_LARGE_MACHINE);
-    Ok(config::Spots {
-        spot_bits: large + if interest.needs_data() { 18 } else { 16 },
-        stack_bits: if by(Key::Stack) { 2 * large + 13 } else { 0 },
-        page_size: (kernel.walks_page_tables && options.keys.iter().any(|key| key.needs_data()))
-            .into(),
-    })
-}
-
-fn settings(
-    host: &Host,
-    plan: &Plan,
-    options: &Options,
-    blocks: Option<&MemoryBlocks>,
-) -> Result<Config> {
-    let by = |key| options.keys.contains(&key);
-    let scope = &options.scope;
-    let command = scope.command.is_some();
-    let pids = command || !scope.pids.is_empty();
-    // The program filters what the events could not be told to exclude.
-    let unfiltered = plan.groups.iter().any(|group| group.event.mode != scope.mode);
-    let mut counters = [config::Counter { pmu: u32::MAX, ..<_>::default() }; MOST_COUNTERS];
-    for (counter, Group { event, program, .. }) in counters.iter_mut().zip(&plan.groups) {
-        if let Program::Counter(op, level) = *program {
-            *counter = config::Counter {
-                config: event.config[0],
-                pmu: event.pmu,
-                op: op as u16,
-                level: level as u16,
-            };
-        }
-    }
-    Ok(Config {
-        counters,
-        ibs: host.processor().signature().map(Signature::ibs_quirks).unwrap_or_default(),
-        loader: if command { loader(host)? } else { config::Loader::default() },
-        block_shift: blocks.map_or(0, |blocks| blocks.shift),
-        keys: config::Keys {
-            process: options.needs_pids().into(),
-            cgroup: options.keys.iter().any(|key| key.needs_cgroups()).into(),
-            detailed: [Key::Tid, Key::Comm, Key::Cpu, Key::Node].into_iter().any(by).into(),
-            tid: by(Key::Tid).into(),
-            thread_name: (Key::names_threads(&options.keys) && options.line_size.is_none()).into(),
-            cpu: by(Key::Cpu).into(),
-            node: by(Key::Node).into(),
-        },
-        scope: config::Scope {
-            any: (pids || unfiltered || !scope.cgroups.is_empty()).into(),
-            cgroups: (!scope.cgroups.is_empty()).into(),
-            pids: pids.into(),
-            command: command.into(),
-            drop_kernel: (unfiltered && scope.mode == Mode::User).into(),
-            drop_user: (unfiltered && scope.mode == Mode::Kernel).into(),
-        },
-        count_runs: plan.sampling.period().is_some().into(),
-        ..Config::default()
-    })
-}
-
-fn loader(host: &Host) -> Result<config::Loader> {
-    let namespace = host.path("proc/self/ns/pid").metadata().cannot("find the PID namespace")?;
-    let (major, minor) = (rustix::fs::major(namespace.dev()), rustix::fs::minor(namespace.dev()));
-    Ok(config::Loader {
-        namespace_device: u64::from(major) << 20 | u64::from(minor),
-        namespace_inode: namespace.ino(),
-        pid: std::process::id().into(),
-    })
 }
 
 trait Refused<T> {

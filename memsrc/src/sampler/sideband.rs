@@ -2,6 +2,7 @@
 //! records of each fork, exec and mmap.
 
 use std::{
+    collections::BTreeMap,
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -15,22 +16,24 @@ use crate::{
     error::{Context, Result},
     host::{self, Host},
     pmu::{Counter, Records, TaskRecords},
-    profile::Lost,
+    profile::{Lost, Name},
     recording,
     symbols::Finder,
     tasks::{Change, MappedFile, Mapping, TaskId},
     views::number::count_of,
 };
 
-/// With 4 KiB pages, about 5,000 records.
-const RING_PAGES: usize = 128;
+/// Each is for about 4,000 records. With SPE's buffer, the smaller stays within what a process
+/// may lock for each CPU.
+const RING_BYTES: usize = 128 << 10;
+const RING_BYTES_WITH_MAPPINGS: usize = 512 << 10;
 
 pub struct Sideband {
     host: Host,
     wanted: TaskRecords,
     /// Where the cgroup tree is, if tasks are to be placed in it.
     cgroups: Option<PathBuf>,
-    rings: Vec<(u32, Records)>,
+    rings: BTreeMap<u32, Records>,
     /// Read, and not yet due.
     pending: Vec<(u64, Change)>,
     lost: Lost,
@@ -58,43 +61,49 @@ impl Sideband {
             host,
             wanted,
             cgroups,
-            rings: Vec::new(),
+            rings: BTreeMap::new(),
             pending: Vec::new(),
             lost: Lost::default(),
             unreadable: 0,
         };
         sideband.open(finder)?;
+        let mut runnable = BTreeMap::<_, Vec<_>>::new();
         for pid in pids {
             // The kernel program names the tasks itself.
             if !wanted.monotonic {
-                sideband.read_threads(pid);
+                sideband.read_threads(pid, &mut runnable);
             }
             if wanted.mappings {
                 sideband.read_mappings(finder, pid);
             }
             sideband.read(finder);
         }
+        // A thread that has a CPU to itself may never be switched in.
+        for (cpu, tasks) in runnable {
+            if let [task] = tasks[..] {
+                sideband.pending.push((0, Change::Switched { cpu, task }));
+            }
+        }
         Ok(sideband)
     }
 
     /// Opens a ring on every CPU that is online, whichever are sampled, in place of any earlier.
     pub fn open(&mut self, finder: &mut Finder) -> Result<()> {
-        let open = |cpu| match Counter::of_tasks(cpu, self.wanted) {
-            // It has just gone offline.
-            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
-            Err(error) => {
-                Some(Err(diagnosis::event_refused(&self.host, "the records of tasks", &error)))
-            }
-            Ok(counter) => Some(
-                Records::map(counter, RING_PAGES)
-                    .map(|ring| (cpu, ring))
-                    .cannot("map a ring buffer")
-                    .map_err(diagnosis::ring_too_large),
-            ),
-        };
-        let rings = self.host.online_cpus()?.iter().filter_map(open).collect::<Result<_>>()?;
-        self.read(finder);
-        self.rings = rings;
+        let bytes = if self.wanted.mappings { RING_BYTES_WITH_MAPPINGS } else { RING_BYTES };
+        for cpu in self.host.online_cpus()?.iter() {
+            let counter = match Counter::of_tasks(cpu, self.wanted) {
+                // It has just gone offline.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
+                opened => opened.map_err(|error| {
+                    diagnosis::event_refused(&self.host, "the records of tasks", &error)
+                })?,
+            };
+            let ring = Records::map(counter, bytes).cannot("map a ring buffer");
+            let earlier = self.rings.insert(cpu, ring.map_err(diagnosis::ring_too_large)?);
+            let records = earlier.map(|mut ring| ring.take()).unwrap_or_default();
+            let changes = recording::live_changes(&records, cpu, &mut self.lost);
+            self.prepare(finder, changes);
+        }
         Ok(())
     }
 
@@ -103,14 +112,17 @@ impl Sideband {
         if std::mem::take(&mut self.wanted.switches) { self.open(finder) } else { Ok(()) }
     }
 
-    fn read_threads(&mut self, pid: u32) {
+    /// Adds those that run or wait to `runnable`, by CPU.
+    fn read_threads(&mut self, pid: u32, runnable: &mut BTreeMap<u32, Vec<TaskId>>) {
         for tid in numbers_in(&self.host.path(format!("proc/{pid}/task"))) {
-            let name =
-                fs::read(self.host.path(format!("proc/{pid}/task/{tid}/comm"))).unwrap_or_default();
-            let name = name.strip_suffix(b"\n").unwrap_or(&name).into();
-            self.pending
-                .push((0, Change::Named { task: TaskId { pid, tid }, name, by_exec: false }));
+            let stat = fs::read(self.host.path(format!("proc/{pid}/task/{tid}/stat")));
+            let Some((name, cpu)) = stat.as_deref().ok().and_then(parse_stat) else { continue };
+            let task = TaskId { pid, tid };
+            self.pending.push((0, Change::Named { task, name, by_exec: false }));
             self.pending.extend(self.place(tid).map(|change| (0, change)));
+            if let Some(cpu) = cpu {
+                runnable.entry(cpu).or_default().push(task);
+            }
         }
     }
 
@@ -142,6 +154,10 @@ impl Sideband {
         let changes: Vec<_> = rings
             .flat_map(|(cpu, ring)| recording::live_changes(&ring.take(), *cpu, &mut self.lost))
             .collect();
+        self.prepare(finder, changes);
+    }
+
+    fn prepare(&mut self, finder: &mut Finder, changes: Vec<(u64, Change)>) {
         for (time, mut change) in changes {
             let mut placed = None;
             match &mut change {
@@ -154,7 +170,7 @@ impl Sideband {
                     placed = self.place(task.tid);
                 }
                 Change::Named { task, .. } | Change::Forked { child: task, .. } => {
-                    placed = self.place(task.tid)
+                    placed = self.place(task.tid);
                 }
                 _ => {}
             }
@@ -166,11 +182,10 @@ impl Sideband {
         self.pending.iter().map(|&(time, _)| time).max().unwrap_or(0)
     }
 
-    /// The changes up to `time`, in order.
-    pub fn take_until(&mut self, time: u64) -> Vec<(u64, Change)> {
+    /// The changes that are due, in order.
+    pub fn take(&mut self, is_due: impl Fn(u64, &Change) -> bool) -> Vec<(u64, Change)> {
         self.pending.sort_by_key(|&(time, _)| time);
-        let later = self.pending.split_off(self.pending.partition_point(|&(at, _)| at <= time));
-        std::mem::replace(&mut self.pending, later)
+        self.pending.extract_if(.., |(time, change)| is_due(*time, change)).collect()
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -194,6 +209,16 @@ impl Sideband {
 
 fn numbers_in(folder: &Path) -> Vec<u32> {
     host::entries(folder).iter().filter_map(|(name, _)| name.parse().ok()).collect()
+}
+
+/// From `tid (name) state …`: a thread's name, and its CPU if it is runnable.
+fn parse_stat(stat: &[u8]) -> Option<(Name, Option<u32>)> {
+    const STATE_TO_CPU: usize = 35;
+    let start = stat.iter().position(|&byte| byte == b'(')? + 1;
+    let end = stat.iter().rposition(|&byte| byte == b')')?;
+    let mut fields = str::from_utf8(&stat[end + 1..]).ok()?.split_whitespace();
+    let cpu = fields.next().filter(|&state| state == "R").and_then(|_| fields.nth(STATE_TO_CPU));
+    Some((stat.get(start..end)?.into(), cpu.and_then(|cpu| cpu.parse().ok())))
 }
 
 /// `start-end rwxs offset major:minor inode path`.

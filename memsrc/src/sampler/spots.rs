@@ -86,11 +86,8 @@ impl Spots {
     ) {
         self.follow_mappings();
         let mut spots: Vec<_> = drained.spots().collect();
-        let mut changes = self
-            .sideband
-            .take_until(spots.iter().map(|(_, _, spot)| spot.time).fold(end, u64::max))
-            .into_iter()
-            .peekable();
+        let end = spots.iter().map(|(_, _, spot)| spot.time).fold(end, u64::max);
+        let mut changes = self.sideband.take(|time, _| time <= end).into_iter().peekable();
         if changes.peek().is_some() {
             spots.sort_unstable_by_key(|(.., spot)| spot.time);
         }

@@ -121,7 +121,9 @@ impl Drained {
         {
             let Some((_, Class { op, level, .. })) = tag.parts() else { continue };
             let factor = *factors.entry((op, level)).or_insert_with(|| factor(op, level));
-            counters.accesses = (counters.accesses as f64 * factor).round() as u64;
+            for sum in [&mut counters.accesses, &mut counters.weighted_latency] {
+                *sum = (*sum as f64 * factor).round() as u64;
+            }
             counters.scaled_squares = (counters.scaled_squares as f64 * factor * factor) as u64;
         }
     }

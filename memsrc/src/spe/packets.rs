@@ -50,6 +50,11 @@ impl Packets {
         self.partial.extend(bytes);
     }
 
+    /// The broken records of a stream that has ended, with one that was cut off.
+    pub fn unusable(self) -> u64 {
+        self.broken + u64::from(self.record != Record::default() || !self.partial.is_empty())
+    }
+
     /// Takes the first packet if all of it is there, and returns its length.
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "each is as wide as its packet")]

@@ -5,9 +5,10 @@ use memsrc_common::{Level, Op, Snoop, Tlb, data_src::DataSrc};
 use super::Record;
 use crate::profile::Reported;
 
-/// Neoverse N1, N2, V1, V2 and V3, then Cortex-A78C, A715, A720, A725, X1, X3, X4 and X925.
-const ARM_PARTS: [u64; 13] =
-    [0xd0c, 0xd49, 0xd40, 0xd4f, 0xd84, 0xd4b, 0xd4d, 0xd81, 0xd87, 0xd44, 0xd4e, 0xd82, 0xd85];
+/// Neoverse N1, N2, V1, V2, V3 and V3AE.
+const NEOVERSE: [u64; 6] = [0xd0c, 0xd49, 0xd40, 0xd4f, 0xd84, 0xd83];
+/// A78C, A715, A720, A720AE, A725, X1, X1C, X3, X4 and X925.
+const CORTEX: [u64; 10] = [0xd4b, 0xd4d, 0xd81, 0xd89, 0xd87, 0xd44, 0xd4c, 0xd4e, 0xd82, 0xd85];
 
 const L1_ACCESS: u64 = 1 << 2;
 const L1_REFILL: u64 = 1 << 3;
@@ -15,12 +16,13 @@ const TLB_ACCESS: u64 = 1 << 4;
 const TLB_WALK: u64 = 1 << 5;
 const LLC_ACCESS: u64 = 1 << 8;
 const LLC_MISS: u64 = 1 << 9;
+const REMOTE: u64 = 1 << 10;
 const L2_ACCESS: u64 = 1 << 19;
 const L2_MISS: u64 = 1 << 20;
 const MODIFIED: u64 = 1 << 21;
 const SNOOPED: u64 = 1 << 23;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Core {
     Arm,
     AmpereOne,
@@ -33,9 +35,14 @@ pub enum Core {
 impl Core {
     /// From its ID register, as in `0x00000000410fd0c0`.
     pub fn of(midr: &str) -> Self {
-        let midr = u64::from_str_radix(midr.trim().trim_start_matches("0x"), 16).unwrap_or(0);
+        Self::with_id(u64::from_str_radix(midr.trim().trim_start_matches("0x"), 16).unwrap_or(0))
+    }
+
+    pub fn with_id(midr: u64) -> Self {
         match (midr >> 24 & 0xff, midr >> 4 & 0xfff) {
-            (0x41, part) if ARM_PARTS.contains(&part) => Self::Arm,
+            (0x41, part) if NEOVERSE.contains(&part) || CORTEX.contains(&part) => Self::Arm,
+            // NVIDIA's Olympus.
+            (0x4e, 0x010) => Self::Arm,
             (0xc0, 0xac4) => Self::AmpereOne,
             (0x48, 0xd06) => Self::HiSilicon,
             _ => Self::Other,
@@ -58,6 +65,7 @@ impl Core {
             record.source.filter(|_| op == Op::Load).and_then(|source| self.source(source));
         let (level, snoop) = source.unwrap_or_else(|| {
             let levels = [
+                (REMOTE, Level::RemoteDram),
                 (LLC_MISS, Level::L3Miss),
                 (LLC_ACCESS, Level::L3),
                 (L2_MISS, Level::L1Miss),
@@ -92,7 +100,9 @@ impl Core {
             (Arm, 9) | (AmpereOne, 0) => (L2, Snoop::Peer),
             (Arm, 10 | 12) => (L3, Snoop::Peer),
             (Arm, 11) | (AmpereOne, 3) => (L3, Snoop::Hit),
-            (Arm, 13) | (AmpereOne, 5) => (RemoteCache, Snoop::Peer),
+            // Another chip, which does not say whether one of its caches had the line.
+            (Arm, 13) => (RemoteDram, Snoop::Peer),
+            (AmpereOne, 5) => (RemoteCache, Snoop::Peer),
             (Arm, 14) | (AmpereOne, 7) | (HiSilicon, 8) => (Dram, Snoop::None),
             (HiSilicon, 0 | 1) => (L2, or_hitm(Snoop::Peer)),
             (HiSilicon, 2 | 3) => (L3, or_hitm(Snoop::Hit)),

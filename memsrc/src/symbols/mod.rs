@@ -143,9 +143,13 @@ impl Locator {
     }
 
     fn callers(&mut self, tasks: &Tasks, at: Whereabouts<'_>) -> usize {
+        // The chain is that of the interrupt, which may have come on the other side of a system call.
+        let in_kernel = is_kernels(at.ip);
         let frames = at.chain.iter().copied().filter(|frame| !MARKERS.contains(frame));
+        let mut frames = frames.skip_while(|&frame| is_kernels(frame) && !in_kernel).peekable();
+        frames.next_if(|&frame| is_kernels(frame) == in_kernel);
         self.chain.clear();
-        for (callee, caller) in frames.clone().zip(frames.skip(1)) {
+        for (callee, caller) in std::iter::once(at.ip).chain(frames.clone()).zip(frames) {
             // A return address is past its call, but where the kernel was entered is exact.
             let is_exact = is_kernels(callee) && !is_kernels(caller);
             let address = self.code(tasks, at, caller.saturating_sub((!is_exact).into()));
@@ -259,9 +263,9 @@ impl Locator {
 }
 
 impl Whereabouts<'_> {
-    /// POWER says "none" with all ones, and the others with 0.
+    /// POWER says "none" with all ones, and the others with 0. Only the page may have been kept.
     pub fn has_address(&self) -> bool {
-        self.is_own && !matches!(self.address, 0 | u64::MAX)
+        self.is_own && !matches!(self.address, 0 | 0xffff_ffff_ffff_f000..)
     }
 }
 

@@ -28,7 +28,7 @@ impl TaskId {
     pub const GONE: Self = Self { pid: u32::MAX, tid: u32::MAX };
     /// In place of a PID: that of the thread's process.
     pub const OF_THREAD: u32 = u32::MAX - 1;
-    /// In place of a PID: whichever task ran on the CPU.
+    /// In place of a PID: whichever task ran on the CPU, and before any is known to, the thread.
     pub const ON_CPU: u32 = u32::MAX - 2;
 }
 
@@ -177,7 +177,7 @@ impl Tasks {
                 self.cgroups.insert(id, names::recorded_cgroup(id, &path));
             }
             Change::Placed { tid, cgroup } => {
-                drop(self.threads.entry(tid).and_modify(|thread| thread.cgroup = cgroup))
+                self.threads.entry(tid).and_modify(|thread| thread.cgroup = cgroup);
             }
             Change::Switched { cpu, task } => drop(self.on_cpu.insert(cpu, task)),
             Change::Kernel(kernel) => self.kernel = Some(*kernel),
@@ -229,12 +229,13 @@ impl Tasks {
 
     /// Fills in what a sample on `cpu` leaves open about its task.
     pub fn resolve(&self, task: TaskId, cpu: u32) -> TaskId {
-        let resolved = match task {
-            TaskId { pid: TaskId::OF_THREAD, tid: 0 } => Some(TaskId::default()),
-            TaskId { pid: TaskId::OF_THREAD, tid } => {
-                self.threads.get(&tid).map(|thread| TaskId { pid: thread.pid, tid })
-            }
-            TaskId { pid: TaskId::ON_CPU, .. } => self.on_cpu.get(&cpu).copied(),
+        let of_thread = || match task.tid {
+            0 => Some(TaskId::default()),
+            tid => self.threads.get(&tid).map(|thread| TaskId { pid: thread.pid, tid }),
+        };
+        let resolved = match task.pid {
+            TaskId::OF_THREAD => of_thread(),
+            TaskId::ON_CPU => self.on_cpu.get(&cpu).copied().or_else(of_thread),
             _ => Some(task),
         };
         resolved.unwrap_or(TaskId::GONE)

@@ -172,6 +172,10 @@ impl Column {
         }
     }
 
+    pub fn is_number(self) -> bool {
+        self.content() == Content::Figure
+    }
+
     fn content(self) -> Content {
         match self {
             Self::Name

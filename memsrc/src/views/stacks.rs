@@ -1,7 +1,6 @@
 //! Call stacks, weighted by load latency and ending in the level: folded text and flame graphs.
 
 use std::{
-    collections::BTreeMap,
     io::{self, Write},
     rc::Rc,
 };
@@ -12,7 +11,7 @@ use memsrc_common::{Level, Op};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{columns::Column, summary, text::harmless};
-use crate::profile::{Counts, Frames, Key, Place, Report, Row};
+use crate::profile::{Counts, Frames, Key, Owner, Place, Report, Row};
 
 /// What the stacks are weighted by.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,45 +59,69 @@ fn level_frame(level: Level) -> String {
     format!("[{}]", level.name())
 }
 
-fn joined<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    names.map(|name| harmless(name).replace(';', ":") + ";").collect()
+fn joined(names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    names.into_iter().map(|name| harmless(name.as_ref()).replace(';', ":") + ";").collect()
 }
 
-fn folded(report: &Report) -> BTreeMap<String, u128> {
+/// The frames that stand before a row's stack.
+fn root_frames(roots: &[Column], report: &Report, owner: Option<&Owner>) -> String {
+    let Some(owner) = owner else { return joined(["(other)"]) };
+    joined(roots.iter().filter_map(|&column| {
+        let label = column.label(owner)?;
+        Some(if column.is_number() { format!("{} {label}", column.title(report)) } else { label })
+    }))
+}
+
+/// Each distinct stack with its weight, in the order of their texts.
+fn folded(report: &Report) -> Vec<(String, u128)> {
     // Stacks that differ only in their lines are one here, so each piece of text gets a number.
-    let (mut texts, mut parts_seen) =
-        (IndexSet::<_, FxBuildHasher>::default(), FxHashMap::default());
-    let (weight, roots, mut sums) =
-        (Weight::of(report), roots(report), FxHashMap::<_, u128>::default());
+    let mut texts = IndexSet::<_, FxBuildHasher>::from_iter([String::new()]);
+    let (mut roots_seen, mut parts_seen) = (FxHashMap::default(), FxHashMap::default());
+    let (weight, roots, sampling) = (Weight::of(report), roots(report), &report.run.sampling);
+    let root_keys: Vec<_> = report.by.iter().copied().filter(|key| !key.needs_code()).collect();
+    let mut sums = FxHashMap::<_, u128>::default();
     for row in &report.rows {
-        let names: Vec<_> = row.owner.as_ref().map_or_else(
-            || vec!["(other)".into()],
-            |owner| roots.iter().filter_map(|column| column.label(owner)).collect(),
-        );
-        let mut pieces =
-            [Some(texts.insert_full(joined(names.iter().map(String::as_str))).0), None, None];
+        let mut number = |text| texts.insert_full(text).0;
+        let root = roots_seen.entry(row.owner.as_ref().map(|owner| owner.under(&root_keys)));
+        let mut pieces = [
+            *root.or_insert_with(|| number(root_frames(&roots, report, row.owner.as_ref()))),
+            0,
+            0,
+            0,
+        ];
         for (piece, part) in pieces[1..].iter_mut().zip(parts(row)) {
-            let text =
-                || texts.insert_full(joined(part.iter().map(|frame| &*frame.function.name))).0;
-            *piece = Some(*parts_seen.entry(part).or_insert_with(text));
+            let text = || number(joined(part.iter().map(|frame| &frame.function.name)));
+            *piece = *parts_seen.entry(part).or_insert_with(text);
+        }
+        if let Some(line) = row
+            .owner
+            .as_ref()
+            .and_then(|owner| Column::Line.label(owner).filter(|_| owner.site.is_some()))
+        {
+            pieces[3] = number(joined([line]));
         }
         for (op, level, counts) in row.tally.levels() {
             *sums.entry((pieces, level)).or_default() += weight.amount(op, counts);
         }
     }
-    let mut stacks = BTreeMap::new();
-    for ((pieces, level), sum) in sums.into_iter().filter(|&(_, sum)| sum > 0) {
-        let stack: String = pieces.iter().flatten().map(|&piece| texts[piece].as_str()).collect();
-        *stacks
-            .entry(
-                stack
-                    + &report.run.sampling.event(report.run.sampling.main_op(), level).map_or_else(
-                        || level_frame(level),
-                        |event| format!("[{}]", harmless(event)),
-                    ),
-            )
-            .or_default() += sum;
-    }
+    let leaf = |level| {
+        sampling
+            .event(sampling.main_op(), level)
+            .map_or_else(|| level_frame(level), |event| format!("[{}]", harmless(event)))
+    };
+    let leaves: Vec<_> = Level::ALL.iter().copied().map(leaf).collect();
+    let stack = |((pieces, level), sum): (([usize; 4], Level), u128)| {
+        let [root, callers, code, line] = pieces.map(|piece| texts[piece].as_str());
+        ([root, callers, code, line, &leaves[level as usize]].concat(), sum)
+    };
+    let mut stacks: Vec<_> = sums.into_iter().filter(|&(_, sum)| sum > 0).map(stack).collect();
+    stacks.sort_unstable();
+    stacks.dedup_by(|(text, sum), (kept_text, kept)| {
+        text == kept_text && {
+            *kept += *sum;
+            true
+        }
+    });
     stacks
 }
 
@@ -109,9 +132,9 @@ pub fn write_folded(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 pub fn write_svg(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let stacks = folded(report);
     // The library adds up in 64 bits.
-    let scale = 1 + (stacks.values().sum::<u128>() >> 62);
+    let scale = 1 + (stacks.iter().map(|(_, weight)| weight).sum::<u128>() >> 62);
     // It takes a line that starts with `#` for a comment, and XML has no room for two code points.
-    let line = |(stack, weight): (&String, &u128)| {
+    let line = |(stack, weight): &(String, u128)| {
         format!(
             "{}{} {}",
             if stack.starts_with('#') { "'" } else { "" },

@@ -1,5 +1,6 @@
 //! The test VM: Debian's kernels under QEMU's software emulation, with the simulated PMU.
 
+pub mod arm64;
 mod cpio;
 
 use std::{
@@ -122,16 +123,16 @@ impl Guest {
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(emulator.root.join(firmware));
         }
-        qemu.args("-accel tcg -cpu EPYC-Rome,check=off -nodefaults -display none -serial stdio -no-reboot".split(' '))
-            .args(hardware.arguments().split_whitespace())
-            .args(["-append", &hardware.kernel_arguments()])
-            .arg("-kernel")
-            .arg(find(sh, &kernel.root.join("boot"), "vmlinuz-", "")?)
-            .arg("-initrd")
-            .arg(initramfs)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped());
-        Ok(Self { qemu })
+        qemu.args(["-cpu", "EPYC-Rome,check=off", "-append", &hardware.kernel_arguments()])
+            .args(hardware.arguments().split_whitespace());
+        Ok(Self::of(qemu, &find(sh, &kernel.root.join("boot"), "vmlinuz-", "")?, &initramfs))
+    }
+
+    fn of(mut qemu: Command, kernel: &Path, initramfs: &Path) -> Self {
+        qemu.args("-accel tcg -nodefaults -display none -serial stdio -no-reboot".split(' '));
+        qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
+        qemu.stdin(Stdio::null()).stdout(Stdio::piped());
+        Self { qemu }
     }
 
     /// Boots, passes each line that the job prints to `on_line`, and returns whether it succeeded.

@@ -35,6 +35,9 @@ struct record {
 
 #define IN_KERNEL 1
 #define SKIPPED 2 /* counted, but the handler never runs, as under bpf_prog_active */
+#define SKIDDED 4 /* made in user space, and interrupted in the kernel */
+#define DROPPED 8 /* a PEBS collision as on Haswell, or a POWER sample of a reserved type */
+#define PERF_HES_UNARMED 0x80
 
 #define MAX_COUNTERS 4
 #define LARGE_PEBS_BATCH 16
@@ -66,9 +69,11 @@ static DEFINE_PER_CPU(struct cpu_state, cpu_state);
 
 static char *model;
 module_param(model, charp, 0);
-/* The address of perf_event_overflow(), which is not exported. */
-static unsigned long overflow;
-module_param(overflow, ulong, 0);
+/* The addresses of functions that are not exported. */
+static unsigned long overflow, callchain, log_lost;
+module_param_named(perf_event_overflow, overflow, ulong, 0);
+module_param_named(perf_callchain, callchain, ulong, 0);
+module_param_named(perf_log_lost_samples, log_lost, ulong, 0);
 
 static struct core *core_of(struct perf_event *event)
 {
@@ -130,6 +135,10 @@ static int event_init(struct perf_event *event)
 		return -ENOENT;
 	if (event->cpu < 0)
 		return -EINVAL;
+#if !HAS_SAMPLE_FLAGS
+	if ((family == IBS || event->attr.precise_ip) && event->attr.sample_type & PERF_SAMPLE_CALLCHAIN)
+		event->attr.sample_type |= __PERF_SAMPLE_CALLCHAIN_EARLY;
+#endif
 	if (family == COUNTERS)
 		return event->attr.precise_ip ? -EOPNOTSUPP : 0;
 	if (family == SPE)
@@ -154,7 +163,8 @@ static void event_stop(struct perf_event *event, int flags)
 static int event_add(struct perf_event *event, int flags)
 {
 	struct cpu_state *state = this_cpu_ptr(&cpu_state);
-	int counters = core_of(event)->family == IBS ? 1 : MAX_COUNTERS;
+	/* POWER's loads and stores name the same counter. */
+	int counters = core_of(event)->family == IBS || core_of(event)->family == POWER ? 1 : MAX_COUNTERS;
 	int i;
 
 	for (i = 0; i < counters; i++) {
@@ -180,6 +190,13 @@ static void event_read(struct perf_event *event)
 {
 }
 
+/* POWER lets some of the kernel's through. Its driver drops them if it is asked for the IP. */
+static bool excludes_kernel(struct perf_event *event)
+{
+	return event->attr.exclude_kernel &&
+	       (core_of(event)->family != POWER || event->attr.sample_type & PERF_SAMPLE_IP);
+}
+
 /* Whether the hardware would count this access for this event. */
 static bool counts(struct perf_event *event, const struct record *record)
 {
@@ -191,9 +208,11 @@ static bool counts(struct perf_event *event, const struct record *record)
 	if (core_of(event)->family == IBS)
 		return !(attr->config & IBS_L3MISSONLY) ||
 		       word.mem_lvl & (PERF_MEM_LVL_LOC_RAM | PERF_MEM_LVL_REM_RAM1);
-	if (record->flags & IN_KERNEL ? attr->exclude_kernel : attr->exclude_user)
+	if (record->flags & IN_KERNEL ? excludes_kernel(event) : attr->exclude_user)
 		return false;
 	/* `data_src` is an event with its unit mask, or above bit 32 the type of a generic one. */
+	if (core_of(event)->family == COUNTERS && attr->config1 && attr->config1 != record->address)
+		return false;
 	if (core_of(event)->family == COUNTERS && attr->type == PERF_TYPE_RAW)
 		return (u8)attr->config == (u8)word.val && (attr->config & word.val & 0xff00);
 	if (core_of(event)->family == COUNTERS)
@@ -293,8 +312,37 @@ static void fill(struct perf_event *event, const struct record *record,
 	}
 }
 
+/* The drivers of PEBS and IBS unwind from the interrupt, not from the sampled instruction. */
+static void fill_callchain(struct perf_event *event, struct perf_sample_data *data,
+			   struct pt_regs *interrupt)
+{
+	struct perf_callchain_entry *(*unwind)(struct perf_event *, struct pt_regs *) = (void *)callchain;
+
+	if (!(event->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
+		return;
+	if (core_of(event)->family != IBS && !event->attr.precise_ip)
+		return;
+	data->callchain = unwind(event, interrupt);
+	set_flag(data, PERF_SAMPLE_CALLCHAIN);
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 3, 0)
+	data->dyn_size += (1 + data->callchain->nr) * sizeof(u64);
+#endif
+}
+
+static void drop(struct perf_event *event)
+{
+	if (core_of(event)->family == PEBS) {
+		((void (*)(struct perf_event *, u64))log_lost)(event, 1);
+		event->hw.state |= event->attr.freq ? 0 : PERF_HES_UNARMED;
+	}
+#if HAS_SAMPLE_FLAGS
+	if (core_of(event)->family == POWER)
+		atomic64_inc(&event->lost_samples);
+#endif
+}
+
 static void deliver(struct perf_event *event, const struct record *record,
-		    struct perf_sample_data *data, struct pt_regs *regs)
+		    struct perf_sample_data *data, struct pt_regs *regs, struct pt_regs *interrupt)
 {
 	int (*overflowed)(struct perf_event *, struct perf_sample_data *, struct pt_regs *) =
 		(void *)overflow;
@@ -304,10 +352,13 @@ static void deliver(struct perf_event *event, const struct record *record,
 	if (core_of(event)->family == IBS && event->attr.freq && !(event->attr.config & IBS_CNT_CTL))
 		period *= 3;
 	local64_add(period, &event->count);
-	if (record->flags & SKIPPED || stays_in_batch(event))
+	if (record->flags & DROPPED)
+		return drop(event);
+	if (record->flags & SKIPPED || event->hw.state & PERF_HES_UNARMED || stays_in_batch(event))
 		return;
 	perf_sample_data_init(data, 0, period);
 	fill(event, record, data);
+	fill_callchain(event, data, interrupt);
 	if (overflowed(event, data, regs))
 		event_stop(event, 0);
 }
@@ -334,7 +385,8 @@ static int on_nmi(unsigned int type, struct pt_regs *interrupted)
 		if (state->events[i] && core_of(state->events[i])->family == SPE)
 			trace_record(state->events[i], record, regs.ip);
 		else if (state->events[i] && counts(state->events[i], record))
-			deliver(state->events[i], record, &data, &regs);
+			deliver(state->events[i], record, &data, &regs,
+				record->flags & SKIDDED ? interrupted : &regs);
 	}
 	WRITE_ONCE(state->pending, NULL);
 	return NMI_HANDLED;
@@ -410,7 +462,7 @@ static int __init simpmu_init(void)
 	struct core *core;
 	int error = -EINVAL;
 
-	if (!model || !overflow)
+	if (!model || !overflow || !callchain || !log_lost)
 		return error;
 	for (core = cores; core < cores + ARRAY_SIZE(cores); core++)
 		if (!strcmp(core->model, model) && (error = register_core(core)))

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Arm's SPE. Records go to the AUX buffer as packets and never overflow the event. As with the
- * real driver, the reader gets them only when half the buffer is full or the event stops, and a
- * full buffer disables the event.
+ * real driver, the reader gets them only at the watermark or when the event stops, collisions
+ * are reported only at the watermark, and a full buffer disables the event.
  */
 
 #define SPE_TIMESTAMPS BIT_ULL(0)
@@ -17,6 +17,7 @@ module_param(contexts, bool, 0644);
 struct trace {
 	struct perf_output_handle handle;
 	unsigned long written;
+	bool collided;
 };
 
 static DEFINE_PER_CPU(struct trace, traces);
@@ -81,8 +82,10 @@ static void trace_record(struct perf_event *event, const struct record *record, 
 		return;
 	if (!(attr->config & (op & 1 ? SPE_STORES : SPE_LOADS)) || record->latency < attr->config2)
 		return;
-	if (record->flags & SKIPPED)
-		return perf_aux_output_flag(&trace->handle, PERF_AUX_FLAG_COLLISION);
+	if (record->flags & SKIPPED) {
+		trace->collided = true;
+		return;
+	}
 	if (trace->written + sizeof(bytes) > trace->handle.size) {
 		perf_aux_output_flag(&trace->handle, PERF_AUX_FLAG_TRUNCATED);
 		return trace_end();
@@ -105,7 +108,10 @@ static void trace_record(struct perf_event *event, const struct record *record, 
 	position = (trace->handle.head + trace->written) % buffer->size;
 	memcpy(buffer->pages[position / PAGE_SIZE] + position % PAGE_SIZE, bytes, sizeof(bytes));
 	trace->written += sizeof(bytes);
-	if (trace->written >= buffer->size / 2) {
+	if (trace->handle.head + trace->written >= trace->handle.wakeup &&
+	    trace->written + sizeof(bytes) <= trace->handle.size) {
+		if (xchg(&trace->collided, false))
+			perf_aux_output_flag(&trace->handle, PERF_AUX_FLAG_COLLISION);
 		trace_end();
 		trace_begin(event);
 	}

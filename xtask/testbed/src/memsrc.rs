@@ -181,3 +181,10 @@ pub fn sum<'a>(objects: impl IntoIterator<Item = &'a Value>, field: &str) -> u64
 pub fn samples_at(row: &Value, level: &str) -> u64 {
     sum(items(&row["levels"]).iter().filter(|found| found["level"] == level), "samples")
 }
+
+/// What memsrc wrote in any format, unpacked if it is pprof's.
+pub fn text_of(output: &[u8]) -> String {
+    let mut unpacked = Vec::new();
+    let is_gzip = flate2::read::GzDecoder::new(output).read_to_end(&mut unpacked).is_ok();
+    String::from_utf8_lossy(if is_gzip { &unpacked } else { output }).into()
+}

@@ -15,7 +15,8 @@ pub enum Model {
     /// CPU 0 is a P-core and CPU 1 an E-core.
     Hybrid,
     Power,
-    /// A record's `data_src` is the config of the counter that overflows.
+    /// A record's `data_src` is the config of the counter that overflows, and its `address` any
+    /// `config1`.
     Counters,
     Spe,
 }
@@ -26,15 +27,16 @@ pub struct Pmu(());
 impl Pmu {
     /// Registers the PMUs of `model`.
     pub fn load(model: Model) -> Self {
-        static OVERFLOW: OnceLock<String> = OnceLock::new();
+        static ADDRESSES: OnceLock<String> = OnceLock::new();
         crate::assert_in_guest();
-        let overflow = OVERFLOW
-            .get_or_init(|| sh("grep -m1 ' perf_event_overflow$' /proc/kallsyms | cut -d' ' -f1"));
+        let addresses = ADDRESSES.get_or_init(|| {
+            sh(r#"grep -E ' T perf_(event_overflow|callchain|log_lost_samples)$' /proc/kallsyms | awk '{ printf "%s=0x%s ", $3, $1 }'"#)
+        });
         let model = match model {
             Model::SapphireRapids => "sapphire_rapids".into(),
             _ => format!("{model:?}").to_lowercase(),
         };
-        sh(&format!("insmod /simpmu.ko model={model} overflow=0x{overflow}"));
+        sh(&format!("insmod /simpmu.ko model={model} {addresses}"));
         Self(())
     }
 }
@@ -65,7 +67,7 @@ pub struct Record {
     pub period: u32,
     /// In cycles.
     pub latency: u16,
-    /// [`Self::IN_KERNEL`] and [`Self::SKIPPED`].
+    /// [`Self::IN_KERNEL`] and the like.
     pub flags: u16,
 }
 
@@ -74,6 +76,8 @@ impl Record {
     pub const IN_KERNEL: u16 = 1;
     /// The event counts it, but no handler runs.
     pub const SKIPPED: u16 = 2;
+    /// The hardware finds its sample unusable.
+    pub const DROPPED: u16 = 8;
 }
 
 /// Writes `records` to a new file and returns the workload step that injects them.
@@ -105,9 +109,12 @@ impl Kind {
         Record {
             data_src: self.word,
             address: 0,
-            ip: 0, ibs: self.ibs_registers(), period: 1024,
+            ip: 0,
+            ibs: self.ibs_registers(),
+            period: 1024,
             latency: self.latency,
-            flags: 0 }
+            flags: 0,
+        }
     }
 
     /// `IbsOpData2` and `IbsOpData3` of Zen 4.
@@ -127,7 +134,10 @@ impl Kind {
         };
         let flag = |name, bits| if self.flags.contains(&name) { bits } else { 0 };
         let op = u64::from(self.op == "load") | u64::from(self.op == "store") << 1;
-        [source | (0x20 - flag("hitm", 0x20)), op | path | 1 << 17 | flag("tlb_miss", 0xc) | flag("locked", 1 << 15)]
+        [
+            source | (0x20 - flag("hitm", 0x20)),
+            op | path | 1 << 17 | flag("tlb_miss", 0xc) | flag("locked", 1 << 15),
+        ]
     }
 }
 
@@ -191,7 +201,7 @@ pub const NEOVERSE: &[Kind] = &[
     kind(0x08_0000_001e, "load", "l2", &[], 14, 12),
     kind(0x0b_0000_013e, "load", "l3", &["tlb_miss"], 50, 8),
     kind(0x0c_0000_031e, "load", "l3", &["peer"], 90, 2),
-    kind(0x0d_0000_071e, "load", "remote_cache", &["peer"], 500, 2),
+    kind(0x0d_0000_071e, "load", "remote_dram", &["peer"], 500, 2),
     kind(0x100_0000_0016, "store", "l1", &[], 5, 15),
     kind(0x100_0000_001e, "store", "l1_miss", &[], 20, 5),
 ];

@@ -1,10 +1,12 @@
 //! Intel's PEBS and POWER's marked events: one event for loads and one for stores, on each kind
 //! of core.
 
+use perf_event_open_sys::bindings::PERF_SAMPLE_IP;
+
 use super::{DATA_SRC, WEIGHT, rate};
 use crate::{
     error::{Kind, Result},
-    host::{CpuList, Host},
+    host::{CpuList, Host, Signature},
     pmu::{Event, Group, Plan, Pmu, Program, Request},
     profile::{Operations, Rate, Reported, Sampling, Source},
 };
@@ -13,6 +15,14 @@ use crate::{
 const PRECISE: u8 = 2;
 /// The store event from Haswell to Ice Lake, whose weight is time in a transaction.
 pub const STORES_WITHOUT_LATENCY: u64 = 0x82d0;
+
+/// Whether this store event describes its samples as a load event does: from Sapphire Rapids on,
+/// and on E-cores. Sandy Bridge and Ivy Bridge had the same number for less.
+pub fn stores_are_like_loads(config: u64, processor: Option<Signature>) -> bool {
+    let is_bridge =
+        |cpu: Signature| cpu.family == 6 && [0x2a, 0x2d, 0x3a, 0x3e].contains(&cpu.model);
+    config == 0x6d0 || config == 0x2cd && processor.is_some_and(|cpu| !is_bridge(cpu))
+}
 
 pub fn plan(
     host: &Host,
@@ -54,9 +64,10 @@ pub fn plan(
     }
     // Nehalem, the one core without a store event, also leaves TLB and lock out of its loads.
     let detailed = source == Source::Pebs && pmus.iter().any(|pmu| pmu.has_event("mem-stores"));
-    // Stores are described like loads from Sapphire Rapids on, and on E-cores.
-    let like_loads = source == Source::Power
-        || pmus.iter().any(|pmu| pmu.has_event("mem-loads-aux") || pmu.cpus().is_some());
+    let processor = host.processor().signature();
+    let mut stores = pmus.iter().filter_map(|pmu| pmu.event("mem-stores").ok());
+    let like_loads =
+        source == Source::Power || stores.any(|config| stores_are_like_loads(config[0], processor));
     let sampling = Sampling {
         ldlat,
         ..Sampling::new(
@@ -119,17 +130,26 @@ impl Core<'_> {
     }
 
     fn group(&self, name: &str, program: Program) -> Result<Group> {
-        Ok(Group { cpus: self.cpus.clone(), leader: None, event: self.event(name)?, program })
+        Ok(Group {
+            cpus: self.cpus.clone(),
+            leader: None,
+            event: self.event(name)?,
+            program: Some(program),
+        })
     }
 
     fn event(&self, name: &str) -> Result<Event> {
-        let precise = self.pmu.max_precise().map_or(PRECISE, |most| most.min(PRECISE));
+        let (precise, address) = match self.ldlat {
+            Some(_) => (self.pmu.max_precise().map_or(PRECISE, |most| most.min(PRECISE)), 0),
+            // Only with it does POWER's driver drop the kernel's samples that slip past -U.
+            None => (0, u64::from(PERF_SAMPLE_IP)),
+        };
         Ok(Event {
             name: format!("{}/{name}/", self.pmu.name),
             pmu: self.pmu.number()?,
             config: self.pmu.event(name)?,
-            precise: if self.ldlat.is_some() { precise } else { 0 },
-            fields: DATA_SRC | WEIGHT,
+            precise,
+            fields: DATA_SRC | WEIGHT | address,
             rate: Some(self.rate),
             mode: self.request.mode,
         })

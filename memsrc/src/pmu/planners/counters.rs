@@ -1,5 +1,7 @@
 //! Ordinary counters, which many cloud VMs have: one for each level, or any under its own name.
 
+use std::collections::HashSet;
+
 use memsrc_common::{Level, Op, config::MOST_COUNTERS};
 
 use super::rate;
@@ -34,13 +36,15 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
         (events, _) => events.iter().map(|event| Spec::parse(host, event)).collect(),
     };
     let mut specs = specs?;
-    let mut seen = Vec::new();
-    specs.retain(|spec| {
-        !seen.contains(&(spec.number, spec.config[0])) && {
-            seen.push((spec.number, spec.config[0]));
-            true
-        }
-    });
+    let mut seen = HashSet::new();
+    specs.retain(|spec| seen.insert((spec.number, spec.config)));
+    // The kernel program tells events apart by their first two words.
+    let starts: HashSet<_> = seen.iter().map(|(pmu, config)| (pmu, &config[..2])).collect();
+    if starts.len() < specs.len() {
+        return Err(Kind::Usage
+            .because("two events of -e differ only in config2 or config3")
+            .remedy("Take a run for each."));
+    }
     if specs.len() > MOST_COUNTERS {
         return Err(Kind::Usage
             .because(format!("-e names more than {MOST_COUNTERS} events"))
@@ -60,10 +64,10 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
             rate: Some(rate),
             mode: request.mode,
         },
-        program: match levels.get(index).and_then(|known| known.level) {
+        program: Some(match levels.get(index).and_then(|known| known.level) {
             Some(level) => Program::Counter(Op::Load, level),
             None => Program::Counter(Op::Event, Level::ALL[index]),
-        },
+        }),
     };
     let groups: Vec<_> = specs.iter().enumerate().map(group).collect();
     let left_out = cpus.filter(|cpu| !groups.iter().any(|group| group.cpus.contains(cpu)));
@@ -95,6 +99,7 @@ fn per_level(host: &Host) -> Vec<Known> {
         levels.retain(|known| match known.level {
             Some(Level::L3Miss) => !divides,
             Some(Level::Dram | Level::RemoteDram | Level::RemoteCache) => divides,
+            Some(Level::Pmem) => divides && host.path("sys/bus/nd/devices/region0").exists(),
             _ => true,
         });
         return levels;

@@ -30,7 +30,7 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
             rate: Some(rate),
             mode: request.mode,
         },
-        program,
+        program: Some(program),
     };
     // The physical address costs a walk of the page tables, and with one node it tells nothing.
     let address = if host.node_count() > 1 { sys::PERF_SAMPLE_PHYS_ADDR } else { 0 };

@@ -67,7 +67,12 @@ pub fn plan(host: &Host, pmu: &Pmu, request: &Request, cpus: &CpuList) -> Result
             l3_miss_only: request.l3_miss_only || request.ldlat.is_some() && zen5,
             ..Sampling::new(Source::Ibs, Some(rate), request.operations, Reported::by_ibs(!zen3))
         },
-        groups: vec![Group { cpus: cpus.clone(), leader: None, event, program: Program::Ibs }],
+        groups: vec![Group {
+            cpus: cpus.clone(),
+            leader: None,
+            event,
+            program: Some(Program::Ibs),
+        }],
         gaps: Vec::new(),
     })
 }

@@ -8,8 +8,9 @@ mod spe;
 #[cfg(test)]
 mod tests;
 
-pub use core_pmu::STORES_WITHOUT_LATENCY;
+pub use core_pmu::{STORES_WITHOUT_LATENCY, stores_are_like_loads};
 use perf_event_open_sys::bindings as sys;
+pub use spe::buffer_bytes as spe_buffer_bytes;
 
 use super::{Plan, Pmu, Request};
 use crate::{

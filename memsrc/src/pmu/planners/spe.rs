@@ -3,7 +3,7 @@
 use crate::{
     error::{Kind, Result},
     host::{CpuList, Host},
-    pmu::{Event, Group, Plan, Pmu, Program, Request},
+    pmu::{Event, Group, Plan, Pmu, Request},
     profile::{Rate, Sampling, Source},
 };
 use memsrc_common::Op;
@@ -13,6 +13,13 @@ const PERIOD_STEP: u64 = 256;
 const LONGEST_PERIOD: u64 = 0xffff_ff00;
 /// Of a busy core, to make a period of a frequency.
 const OPERATIONS_A_SECOND: u64 = 2_000_000_000;
+
+/// Room for most of a second of a busy core's records.
+pub fn buffer_bytes(period: u64) -> usize {
+    const RECORD_BYTES: u64 = 64;
+    let bytes = (OPERATIONS_A_SECOND / period * RECORD_BYTES).next_power_of_two();
+    usize::try_from(bytes).unwrap_or(usize::MAX).clamp(64 << 10, 4 << 20)
+}
 
 pub fn plan(host: &Host, pmus: &[Pmu], request: &Request, cpus: &CpuList) -> Result<Plan> {
     let shortest =
@@ -57,7 +64,7 @@ pub fn plan(host: &Host, pmus: &[Pmu], request: &Request, cpus: &CpuList) -> Res
             cpus: cpus.filter(|cpu| own.as_ref().is_none_or(|own| own.contains(cpu))),
             leader: None,
             event,
-            program: Program::None,
+            program: None,
         })
     };
     let groups = pmus.iter().map(group).collect::<Result<Vec<_>>>()?;

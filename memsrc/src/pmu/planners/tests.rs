@@ -145,7 +145,7 @@ fn power_has_wide_events_and_no_precision() {
     let format = [("type", "4"), ("format/event", "config:0-59"), ("format/pmcxsel", "config:0-7")];
     let host = FakeHost::new("", "").pmu("cpu", &format);
     let host = host.pmu("cpu", &[("events/mem_access", "event=0x10401e0")]);
-    assert_eq!(default_plan(&host, Source::Power).groups[0].program, Program::Mixed);
+    assert_eq!(default_plan(&host, Source::Power).groups[0].program, Some(Program::Mixed));
     let host = host
         .pmu("cpu", &[("events/mem-loads", "event=0x35340401e0")])
         .pmu("cpu", &[("events/mem-stores", "event=0x353c0401e0")]);
@@ -170,5 +170,63 @@ fn what_stores_cannot_report_is_not_zero() {
     };
     assert_eq!(of_stores(&FakeHost::skylake(), Source::Pebs), (false, false));
     assert_eq!(of_stores(&FakeHost::alder_lake(), Source::Pebs), (true, true));
+    // Granite Rapids has no `mem-loads-aux`, and Ivy Bridge's event has the same number.
+    for (model, detailed) in [(0xad, true), (0x3e, false)] {
+        let host = FakeHost::skylake().pmu("cpu", &[("events/mem-stores", "event=0xcd,umask=0x2")]);
+        assert_eq!(
+            of_stores(&with_cpu(host, "GenuineIntel", 6, model), Source::Pebs),
+            (detailed, detailed)
+        );
+    }
     assert_eq!(of_stores(&FakeHost::amd(), Source::Ibs), (false, true));
+}
+
+fn with_cpu(host: FakeHost, vendor: &str, family: u32, model: u32) -> FakeHost {
+    let info = format!(
+        "vendor_id : {vendor}\ncpu family : {family}\nmodel : {model}\nflags : perfctr_core"
+    );
+    host.file("proc/cpuinfo", &info)
+}
+
+fn configs(plan: &Plan) -> Vec<u64> {
+    plan.groups.iter().map(|group| group.event.config[0]).collect()
+}
+
+#[test]
+fn the_rarest_fills_share_a_counter_when_that_saves_taking_turns() {
+    let zen4 = with_cpu(FakeHost::amd(), "AuthenticAMD", 0x19, 0x11);
+    let plan = default_plan(&zen4, Source::Counters);
+    assert_eq!(configs(&plan), [0x0143, 0x0243, 0x0843, 0x0443, 0x4043, 0x9043]);
+    let watched = zen4.file("proc/sys/kernel/nmi_watchdog", "1");
+    let plan = default_plan(&watched, Source::Counters);
+    assert_eq!(configs(&plan), [0x0143, 0x0243, 0x0843, 0x0443, 0xd043]);
+}
+
+#[test]
+fn zen1_has_no_levels_and_gets_the_generic_events() {
+    let plan = default_plan(&with_cpu(FakeHost::amd(), "AuthenticAMD", 0x17, 1), Source::Counters);
+    assert_eq!(plan.sampling.events[0], "cache-misses");
+}
+
+#[test]
+fn zen5_takes_a_threshold_in_steps_of_128() {
+    let ldlat = |host: &Host, cycles| {
+        try_plan(host, Source::Ibs, &Request { ldlat: Some(cycles), ..REQUEST })
+    };
+    let zen5 = with_cpu(FakeHost::amd(), "AuthenticAMD", 0x1a, 2);
+    assert_eq!(ldlat(&zen5, 128).unwrap_err().kind, Kind::Unsupported);
+    let zen5 = zen5.pmu("ibs_op", &[("format/ldlat", "config1:0-11")]);
+    assert_eq!(events(&ldlat(&zen5, 256).unwrap())[0].2, 256);
+    assert_eq!(ldlat(&zen5, 130).unwrap_err().remedy.unwrap(), "Use --ldlat 256.");
+}
+
+#[test]
+fn a_server_with_several_nodes_divides_its_misses_and_counts_its_pmem() {
+    let host = with_cpu(FakeHost::skylake(), "GenuineIntel", 6, 0x8f)
+        .file("sys/devices/system/node/node0/cpulist", "0-1")
+        .file("sys/devices/system/node/node1/cpulist", "2-3");
+    let dram = [0x40d1, 0x02d1, 0x04d1, 0x01d3, 0x02d3, 0x0cd3];
+    assert_eq!(configs(&default_plan(&host, Source::Counters)), dram);
+    let host = host.file("sys/bus/nd/devices/region0/size", "1");
+    assert_eq!(configs(&default_plan(&host, Source::Counters))[6..], [0x80d1, 0x10d3]);
 }

@@ -94,7 +94,13 @@ impl<W: Write + Seek> Writer<W> {
             out,
             style,
             events: events.into(),
-            cpuid: if uses(Event::IBS) { "AuthenticAMD,25,17,1" } else if uses(spe::EVENT) { "0x00000000413fd0c1" } else { "GenuineIntel,6,85,4" },
+            cpuid: if uses(Event::IBS) {
+                "AuthenticAMD,25,17,1"
+            } else if uses(spe::EVENT) {
+                "0x00000000413fd0c1"
+            } else {
+                "GenuineIntel,6,85,4"
+            },
             pending: Bytes { big_endian: style.big_endian, bytes: Vec::new() },
             packer: zstd::Encoder::new(Vec::new(), 1).unwrap(),
         };
@@ -177,7 +183,13 @@ impl<W: Write + Seek> Writer<W> {
                     .string("4-7")
             }),
             section(16, &|bytes| {
-                bytes.halves(&[3, 4]).string("cpu").halves(&[spe::EVENT.pmu]).string("arm_spe_0").halves(&[Event::IBS.pmu]).string("ibs_op")
+                bytes
+                    .halves(&[3, 4])
+                    .string("cpu")
+                    .halves(&[spe::EVENT.pmu])
+                    .string("arm_spe_0")
+                    .halves(&[Event::IBS.pmu])
+                    .string("ibs_op")
             }),
         ];
         features.extend(

@@ -15,7 +15,12 @@ pub(super) const EVENT: Event = Event {
     config: 1 | 3 << 33,
     config1: 0,
     precise: false,
-    fields: sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_CPU | sys::PERF_SAMPLE_DATA_SRC,
+    fields: sys::PERF_SAMPLE_IDENTIFIER
+        | sys::PERF_SAMPLE_IP
+        | sys::PERF_SAMPLE_TID
+        | sys::PERF_SAMPLE_TIME
+        | sys::PERF_SAMPLE_CPU
+        | sys::PERF_SAMPLE_DATA_SRC,
 };
 
 /// Writes that many records of the kinds in [`NEOVERSE`].
@@ -32,14 +37,25 @@ pub fn write<W: Write + Seek>(out: W, records: usize) -> W {
             time += 1000;
             let (word, end) = (access.data_src, payload.len() + 64);
             let source = (word >> 40 & 1 == 0).then_some((0x43, word >> 32));
-            let packets = [(0xb0, 0x8000_0000_0040_1000), (0x65, TID.into()), (0x49, word >> 40), (0x52, word), (0x98, access.latency.into()), (0xb2, time * 8)];
+            let packets = [
+                (0xb0, 0x8000_0000_0040_1000),
+                (0x65, TID.into()),
+                (0x49, word >> 40),
+                (0x52, word),
+                (0x98, access.latency.into()),
+                (0xb2, time * 8),
+            ];
             for (header, value) in packets.into_iter().chain(source).chain([(0x71, time)]) {
                 payload.push(header);
                 payload.extend(&u64::to_le_bytes(value)[..1 << (header >> 4 & 3)]);
             }
             payload.resize(end, 0);
         }
-        file.own_record(71, |body| body.words(&[payload.len() as u64, offset, time]).halves(&[0, u32::MAX, 0, 0]), &payload);
+        file.own_record(
+            71,
+            |body| body.words(&[payload.len() as u64, offset, time]).halves(&[0, u32::MAX, 0, 0]),
+            &payload,
+        );
         offset += payload.len() as u64;
         file.round();
     }

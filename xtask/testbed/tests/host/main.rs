@@ -2,6 +2,7 @@
 //! `cargo xtask test` runs this.
 
 mod counting;
+mod mishaps;
 mod running;
 mod screen;
 mod serving;

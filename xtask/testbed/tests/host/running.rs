@@ -84,14 +84,3 @@ fn a_file_gets_the_format_of_its_name_and_a_link_is_not_followed() {
     assert!(refusal(&mut top("missing/a.json"), 1).contains("missing/a.json"));
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 4);
 }
-
-#[test]
-fn hostile_names_stay_text() {
-    for format in ["table", "json", "csv"] {
-        let mut top = command(&format!("top --source faults --format {format} --"));
-        let shown = run(top
-            .arg(testbed::program("workload"))
-            .args(["name==\x1b[2J\u{9b}\n\"x", "touch=500"]));
-        assert!(shown.contains("[2J") && !shown.contains(['\x1b', '\u{9b}']), "{shown}");
-    }
-}

@@ -99,6 +99,11 @@ fn stacks_end_in_their_level_and_names_stay_text() {
             && line.contains(";main;faults;shop::stack::fill;touch;[dram] ")),
         "{folded}"
     );
+    let line = subject_line("the line that faults");
+    assert!(
+        stacks("folded --by comm,line", "faults data")
+            .contains(&format!(";fill_globals;touch;{line};[dram] 500"))
+    );
     assert!(stacks("folded", "jit").contains(r";LazyCompile:*store <&>:\x1b.js:1;[dram] 300"));
     assert!(stacks("svg", "jit").contains(r"store &lt;&amp;&gt;:\x1b.js"));
 }

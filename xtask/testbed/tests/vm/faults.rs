@@ -1,6 +1,9 @@
 //! Real page faults on a machine with several nodes.
 
-use testbed::memsrc::{self, samples_at};
+use testbed::{
+    Setting,
+    memsrc::{self, samples_at},
+};
 
 #[test]
 fn a_fault_has_the_level_of_its_pages_node() {
@@ -16,4 +19,12 @@ fn a_fault_has_the_level_of_its_pages_node() {
         let row = report.row("comm", name);
         assert!((pages..pages + 20).contains(&samples_at(row, level)), "{row}");
     }
+}
+
+/// As on POWER, the program can then call no kfunc.
+#[test]
+fn it_works_without_the_jit() {
+    let _interpreted = Setting::change("/proc/sys/net/core/bpf_jit_enable", "0");
+    let report = memsrc::of_command("", "name=toucher touch=500 name=done");
+    assert!(report.row("comm", "toucher")["samples"].as_u64() >= Some(500));
 }

@@ -8,7 +8,10 @@ use testbed::{
     sh, workload,
 };
 
-use crate::{expect::{Pair, assert_same_levels}, scopes};
+use crate::{
+    expect::{Pair, assert_same_levels},
+    scopes,
+};
 
 #[test]
 fn counts_what_was_injected() {
@@ -27,9 +30,16 @@ fn agrees_with_perf() {
         return pair.assert_perf_agrees(&live, "mem record");
     }
     // perf can record the registers, and report nothing of them.
-    sh(&format!("perf record -a -B -N -R -e ibs_op/cnt_ctl=1/ -o /tmp/perf.data -- workload {}", pair.steps()));
+    sh(&format!(
+        "perf record -a -B -N -R -e ibs_op/cnt_ctl=1/ -o /tmp/perf.data -- workload {}",
+        pair.steps()
+    ));
     let recorded = Report::parse(&sh("memsrc report /tmp/perf.data --format json"));
-    assert_same_levels(&recorded, &live, &["op", "level", "accesses", "latency", "hitm", "tlb_miss", "locked"]);
+    assert_same_levels(
+        &recorded,
+        &live,
+        &["op", "level", "accesses", "latency", "hitm", "tlb_miss", "locked"],
+    );
 }
 
 #[test]
@@ -38,7 +48,11 @@ fn l3missonly_is_marked_however_it_is_asked_for() {
     let steps = inject(&[DRAM_LOAD, L1_STORE].map(|kind| kind.record()));
     for option in ["--l3missonly", "-e ibs_op/l3missonly=1/"] {
         let report = memsrc::of_command(option, &steps);
-        assert!(report["samples"] == 1 && report["sampling"]["l3missonly"] == true && report["notes"].to_string().contains("missed L3 alone"));
+        assert!(
+            report["samples"] == 1
+                && report["sampling"]["l3missonly"] == true
+                && report["notes"].to_string().contains("missed L3 alone")
+        );
     }
     assert!(refusal(&mut memsrc::command("top --ldlat 128"), 3).contains("Zen 5"));
 }

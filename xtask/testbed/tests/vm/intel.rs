@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use testbed::{
-    memsrc::{self, refusal},
+    memsrc::{self, items, refusal},
     pmu::{DRAM_LOAD, INTEL, L1_STORE, Model, Pmu, Record, inject},
     run,
 };
@@ -64,15 +64,31 @@ fn nehalem_samples_loads_and_says_so() {
 }
 
 #[test]
-fn power_counts_loads_and_stores() {
+fn powers_loads_and_stores_take_turns_and_are_scaled() {
     let _pmu = Pmu::load(Model::Power);
-    let report = memsrc::of_command("", &inject(&[DRAM_LOAD.record(), L1_STORE.record()]));
-    let levels = &report.rows()[0]["levels"];
-    assert_eq!(report["source"], "power");
-    assert_eq!(
-        [&levels[0]["op"], &levels[0]["level"], &levels[1]["op"]],
-        ["load", "dram", "store"]
+    let both = inject(&[DRAM_LOAD.record(), L1_STORE.record()]);
+    let report = memsrc::of_command("-C 0 --by mapping", &format!("cpu=0 repeat=10000 [ {both} ]"));
+    let levels = items(&report.row("mapping_kind", "unknown")["levels"]);
+    assert!(
+        report["source"] == "power" && levels[0]["level"] == "dram" && levels[1]["op"] == "store"
     );
+    for level in levels {
+        let accesses = level["accesses"].as_f64().unwrap();
+        assert!(
+            level["samples"].as_u64() < Some(8000) && (0.7..1.4).contains(&(accesses / 1024e4)),
+            "{level}"
+        );
+    }
+}
+
+#[test]
+fn power_counts_what_it_drops_and_keeps_the_kernel_out() {
+    let _pmu = Pmu::load(Model::Power);
+    let records =
+        [0, Record::IN_KERNEL, Record::DROPPED].map(|flags| Record { flags, ..DRAM_LOAD.record() });
+    let report = memsrc::of_command("-U -t load", &inject(&records));
+    assert_eq!(report["samples"], 1);
+    assert_eq!(report["lost"]["dropped"], u64::from(testbed::kernel() >= (6, 0)));
 }
 
 #[test]

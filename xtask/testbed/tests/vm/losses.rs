@@ -20,6 +20,18 @@ fn skipped_samples_are_estimated_at_a_fixed_period() {
 }
 
 #[test]
+fn sampling_goes_on_after_a_collision() {
+    let _pmu = Pmu::load(Model::Skylake);
+    let collision = inject(&[Record { flags: Record::DROPPED, ..DRAM_LOAD.record() }]);
+    let report =
+        memsrc::of_command("-c 1000", &format!("cpu=0 {collision} sleep=3000 {}", loads(20)));
+    assert!(
+        report["samples"] == 20 && report["lost"]["dropped"] == 1 && report["lost"]["skipped"] == 0,
+        "{report:?}"
+    );
+}
+
+#[test]
 fn throttling_is_reported() {
     let _pmu = Pmu::load(Model::SapphireRapids);
     // The rate can be changed only while the kernel may adjust it.

@@ -12,6 +12,7 @@ mod intel;
 mod lines;
 mod linux_5_10;
 mod losses;
+mod pairings;
 mod permissions;
 mod recordings;
 mod runtimes;

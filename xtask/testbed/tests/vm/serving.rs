@@ -38,6 +38,26 @@ fn it_counts_through_hotplug_and_a_clock_step_and_says_when_it_cannot() {
 }
 
 #[test]
+fn scrapes_during_hotplug_are_answered_and_never_go_back() {
+    let _pmu = Pmu::load(Model::Skylake);
+    let exporter = Exporter::start("");
+    let steps = format!("cpu=0 {}", loads(2));
+    std::thread::scope(|scope| {
+        let plugging = scope.spawn(|| {
+            for _ in 0..4 {
+                let _offline = Setting::change(CPU_1, "0");
+                workload::run(&steps);
+            }
+        });
+        let counts = std::iter::from_fn(|| {
+            (!plugging.is_finished()).then(|| exporter.scrape().count(SAMPLES, ""))
+        });
+        assert!(counts.is_sorted());
+    });
+    exporter.await_count(SAMPLES, "", 8);
+}
+
+#[test]
 fn more_cgroups_than_the_cap_and_the_ring_hold_keep_the_total_exact() {
     let (_pmu, tree) = (Pmu::load(Model::Skylake), Tree::new());
     let exporter = Exporter::start("--max-cgroups 10");

@@ -52,9 +52,12 @@ fn symbols_lines_and_objects_agree_with_perf() {
 fn stacks_of_precise_events_are_weighted_by_latency() {
     let _pmu = Pmu::load(Model::Skylake);
     sh(&format!("{RECORD} -- subject sharing"));
-    for command in
-        ["top --format folded -- subject sharing", "report --format folded /tmp/perf.data"]
-    {
+    // With SKID, the interrupt finds the program in the kernel.
+    let live = [
+        "top --format folded -- subject sharing",
+        "top --format folded -- env SKID=1 subject sharing",
+    ];
+    for command in live.into_iter().chain(["report --format folded /tmp/perf.data"]) {
         let folded = sh(&format!("memsrc {command}"));
         assert!(
             folded.contains(&format!(";main;sharing;take_lock;[l3] {}\n", 50 * 1024 * 100)),

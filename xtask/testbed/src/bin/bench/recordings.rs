@@ -215,10 +215,16 @@ pub fn sites() {
 pub fn spe() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("perf.data");
-    in_child(|| testbed::recording::spe::write(File::create(&path).unwrap(), 1_000_000).sync_all().unwrap());
+    in_child(|| {
+        testbed::recording::spe::write(File::create(&path).unwrap(), 1_000_000).sync_all().unwrap();
+    });
     let file = path.display();
     // Without the option, perf would make up to six samples of each record.
-    let [ours, theirs] = race(5, &format!("memsrc report {file}"), &format!("PERF report --mem-mode --itrace=M -i {file} --stdio -s mem,pid"));
+    let [ours, theirs] = race(
+        5,
+        &format!("memsrc report {file}"),
+        &format!("PERF report --mem-mode --itrace=M -i {file} --stdio -s mem,pid"),
+    );
     compare("`report`, a million SPE records, ms", ours[0], ("perf", theirs[0]), Some(0.2));
     compare("its peak RSS, MB", ours[1], ("perf", theirs[1]), None);
 }
