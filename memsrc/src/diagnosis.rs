@@ -208,11 +208,11 @@ fn policy(cause: String) -> Error {
     )
 }
 
-fn out_of_files() -> Error {
+pub fn out_of_files() -> Error {
     let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
     Kind::Failed
-        .because(format!("the hard limit of {limit} open files is too low for this many CPUs"))
-        .remedy("Raise it (ulimit -H -n, or LimitNOFILE=) to 4 per CPU plus 64, or use -C.")
+        .because(format!("the hard limit of {limit} open files is too low"))
+        .remedy("Raise it (ulimit -H -n, or LimitNOFILE=) to 100, plus 8 for each CPU and 2 for each binary to be named.")
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! This process's own resource limits: hundreds of CPUs and the maps need them raised.
 
-use std::io;
+use std::{io, os::fd::AsFd};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -14,6 +14,13 @@ pub fn raise() {
     }
     // Before Linux 5.11 maps count as locked memory, and root may lift that hard limit.
     _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+}
+
+/// Whether enough files can still be opened to look up names, which fails quietly.
+pub fn has_spare_files() -> bool {
+    const SPARE: usize = 16;
+    let spare = (0..SPARE).map(|_| io::stderr().as_fd().try_clone_to_owned());
+    spare.collect::<io::Result<Vec<_>>>().is_ok()
 }
 
 /// Runs `action` while no file can be opened. Call it only while there is one thread.

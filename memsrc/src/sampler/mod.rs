@@ -38,6 +38,7 @@ use crate::{
     pmu::{Group, Plan},
     profile::{Interest, Machine, Run, Sampling, Sink, Source},
     sites::Sites,
+    views::text::explain,
 };
 
 /// The time between drains when the tables are full, and before the first.
@@ -81,6 +82,9 @@ impl Sampler {
             Source::Spe => Box::new(Tracer::start(&setup, interest)?),
             _ => Box::new(InKernel::start(&mut setup, interest, &plan, &cpus)?),
         };
+        if !limits::has_spare_files() {
+            return Err(diagnosis::out_of_files());
+        }
         let started = Instant::now();
         for Group { event, cpus, .. } in &plan.groups {
             log::debug!("{} on {}: {:x?}", event.name, cpus.phrase(), event.config);
@@ -189,6 +193,9 @@ impl Sampler {
         let Setup { host, options, .. } = &self.setup;
         let gone = options.scope.pids.iter().filter(|&&pid| host.process_of(pid).is_none());
         notes.extend(gone.map(|pid| format!("Process {pid} has exited.")));
+        if !limits::has_spare_files() {
+            notes.push(format!("Names may be missing: {}", explain(&diagnosis::out_of_files())));
+        }
         notes.extend(self.setup.watch.iter().flat_map(Watch::notes));
         Ok(Run {
             machine: self.machine.clone(),

@@ -93,7 +93,7 @@ fn a_link_that_appears_during_the_run_is_replaced_and_not_followed() {
 #[test]
 fn too_few_descriptors_are_named_or_suffice() {
     let mut statuses = Vec::new();
-    for limit in (8..100).step_by(3) {
+    for limit in (8..120).step_by(3) {
         let said = capped(&format!(
             "(ulimit -n {limit}; exec {TOP} --by cgroup,symbol -n 1 -- subject faults data) 2>&1 || echo status $?"
         ));
