@@ -14,6 +14,7 @@ mod host;
 mod lines;
 mod live;
 mod names;
+mod number;
 mod pmu;
 mod profile;
 mod recording;
@@ -24,6 +25,7 @@ mod sites;
 mod spe;
 mod symbols;
 mod tasks;
+mod text;
 mod views;
 
 pub use commands::{command, main};

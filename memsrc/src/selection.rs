@@ -7,8 +7,8 @@ use memsrc_common::Op;
 use crate::{
     error::{Kind, Result},
     names::Target,
+    number::count_of,
     profile::{ByOwner, Key, Mode, Operations, Owner, Profile, Run, Scope, Selector, Tally},
-    views::number::count_of,
 };
 
 #[derive(Clone, Debug, Default)]

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each benchmark, with the guest that it needs.
-const BENCHMARKS: [(&str, Option<Hardware>); 14] = [
+const BENCHMARKS: [(&str, Option<Hardware>); 15] = [
     ("instructions", Some(Hardware::Counting)),
     ("cpu", None),
     ("program", None),
@@ -22,6 +22,7 @@ const BENCHMARKS: [(&str, Option<Hardware>); 14] = [
     ("sites", None),
     ("lines", Some(Hardware::Counting)),
     ("spe", None),
+    ("paths", None),
     ("serve", None),
     ("slowdown", None),
     ("soak", None),

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     error::{Context, Error, Kind, Result},
-    views::{decode, text},
+    text,
+    views::decode,
 };
 
 const LONGEST_LINE: usize = 1 << 24;

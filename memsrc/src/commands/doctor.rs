@@ -19,7 +19,7 @@ use crate::{
     pmu::{Pmu, catalog},
     profile::{Key, Profile, Run, Source},
     sampler::{Options, Sampler, memory_sampling},
-    views::{self, text},
+    text, views,
 };
 
 const LABEL_WIDTH: usize = 22;
@@ -161,7 +161,7 @@ fn machine(host: &Host) -> Result<String> {
 
 /// What a source that started can report, and what it cannot.
 fn abilities(run: &Run) -> String {
-    let sampling = views::summary::sampling(&run.sampling);
+    let sampling = run.sampling.to_string();
     if run.sampling.source == Source::Faults {
         return format!("{sampling}: first touches of pages, not cache misses");
     }

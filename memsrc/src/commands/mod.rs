@@ -24,7 +24,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use crate::{
     error::{Context, Result},
     host::Host,
-    views::text,
+    text,
 };
 
 /// Shows where this machine's memory accesses come from, and who waits for them.

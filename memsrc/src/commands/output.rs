@@ -18,7 +18,7 @@ use tempfile::Builder;
 
 use crate::{
     error::{Context, Kind, Result},
-    views::text,
+    text,
 };
 
 const DEFAULT_WIDTH: usize = 100;

@@ -20,7 +20,6 @@ use crate::{
     profile::{Key, Profile, Run},
     sampler::{Limits, Options, Sampler},
     sites::Sites,
-    views::summary,
 };
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(5);
@@ -69,7 +68,7 @@ impl RunArgs {
         let mut child = self.command.split_first().map(spawn).transpose()?;
         let duration = self.duration.or(child.is_none().then_some(DEFAULT_DURATION));
         if let (Some(duration), true) = (duration, io::stderr().is_terminal()) {
-            let sampling = summary::sampling(sampler.sampling());
+            let sampling = sampler.sampling().to_string();
             output::tell(&format!(
                 "{sampling}, for {}; Ctrl-C ends it sooner.",
                 humantime::format_duration(duration)

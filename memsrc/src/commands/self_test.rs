@@ -14,12 +14,10 @@ use serde::Serialize;
 use crate::{
     error::{Context, Kind, Result},
     host::Host,
+    number,
     profile::{Key, Mode, Profile, Sampling, Scope, Source, Tally},
     sampler::{Options, Sampler},
-    views::{
-        grid::{self, Content, Filled, Need},
-        number, summary,
-    },
+    views::grid::{self, Content, Filled, Need},
 };
 
 const PHASE: Duration = Duration::from_millis(1500);
@@ -115,7 +113,7 @@ pub async fn run(host: &Host) -> Result<SelfTest> {
         phase.judge(&tally, &run.sampling)
     };
     Ok(SelfTest {
-        sampling: summary::sampling(&run.sampling),
+        sampling: run.sampling.to_string(),
         outcomes: phases.into_iter().enumerate().map(outcome).collect(),
     })
 }

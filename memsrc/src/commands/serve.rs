@@ -28,7 +28,6 @@ use crate::{
     host::{self, Host},
     profile::{Key, Profile},
     sampler::{Options, Pace, Sampler},
-    views::summary,
 };
 
 const PORT: u16 = 9745;
@@ -101,10 +100,7 @@ pub async fn run(host: &Host, args: Args) -> Result<ExitCode> {
     }
     shed_privileges(host).cannot("give up privileges")?;
     let address = listener.local_addr().cannot("listen")?;
-    output::tell(&format!(
-        "{}; serving http://{address}/metrics",
-        summary::sampling(sampler.sampling())
-    ));
+    output::tell(&format!("{}; serving http://{address}/metrics", sampler.sampling()));
 
     let retention = Retention {
         most_cgroups: args.max_cgroups,

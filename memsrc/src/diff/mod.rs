@@ -18,7 +18,6 @@ use crate::{
         ByOwner, Container, Frame, Key, Owner, Pod, Process, Profile, Region, Run, Site, Symbol,
         Tally, file_name,
     },
-    views::summary,
 };
 
 /// From the least telling to the most.
@@ -232,13 +231,8 @@ fn check_comparable([before, after]: &[Run; 2]) -> Result<()> {
     } else {
         return Ok(());
     };
-    let describe = |run: &Run| {
-        format!(
-            "{} ({})",
-            run.file.as_deref().unwrap_or_default(),
-            summary::sampling(&run.sampling)
-        )
-    };
+    let describe =
+        |run: &Run| format!("{} ({})", run.file.as_deref().unwrap_or_default(), run.sampling);
     Err(Kind::Failed
         .because(format!("cannot compare {} with {}: {why}", describe(before), describe(after)))
         .remedy(remedy))

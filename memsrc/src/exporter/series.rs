@@ -9,7 +9,7 @@ use memsrc_common::{Level, Op};
 
 use crate::{
     profile::{Cgroup, Counts, Profile, Tally},
-    views::text::harmless,
+    text::harmless,
 };
 
 /// The highest latency of each bucket but the last: two to each power of two.

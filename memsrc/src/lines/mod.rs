@@ -15,10 +15,10 @@ use memsrc_common::{
 use rustc_hash::FxHashMap;
 
 use crate::{
+    number::{count, count_of},
     profile::{Latency, Process, Uses, entry},
     symbols::{self, Address, Data, Locator, Whereabouts},
     tasks::{FileId, Tasks},
-    views::number::{count, count_of},
 };
 
 const MOST_LINES: usize = 1 << 15;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    number::{count, count_of},
     profile::{Uses, Verdict},
-    views::number::{count, count_of},
 };
 
 const FEWEST_CONTENDED: u64 = 10;

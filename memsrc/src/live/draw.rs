@@ -10,13 +10,10 @@ use ratatui::{
 
 use super::{Mode, Screen, Span, header, help, histograms, rows};
 use crate::{
+    number,
     profile::{Key, Owner, Report, Sort},
-    views::{
-        self,
-        columns::Column,
-        number,
-        text::{harmless, shorten, wrap},
-    },
+    text::{harmless, shorten, wrap},
+    views::{self, columns::Column},
 };
 
 const SMALLEST: (u16, u16) = (40, 10);

@@ -10,20 +10,17 @@ use ratatui::{
 
 use super::{Span, Theme, timeline::Timeline};
 use crate::{
+    number::{count, percent},
     profile::{Place, Source},
-    views::{
-        columns::place_name,
-        number::{count, percent},
-        summary,
-        text::{harmless, shorten},
-    },
+    text::{harmless, shorten},
+    views::{bar::place_name, summary},
 };
 
 const LABEL_WIDTH: usize = 7;
 
 pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec<Line<'static>> {
     let (run, total) = (&timeline.run, timeline.total(span));
-    let source = format!(" {} · {}", summary::sampling(&run.sampling), summary::scope(run));
+    let source = format!(" {} · {}", run.sampling, summary::scope(run));
     let mut title =
         spread(&source, Style::new(), vec![clock(run.duration).dim()], width - LABEL_WIDTH + 1);
     title.spans.insert(0, Text::styled("memsrc", theme.accent().bold()));

@@ -8,7 +8,8 @@ use ratatui::{
 use super::Theme;
 use crate::{
     profile::{Report, Source},
-    views::{columns::Column, legend, summary, text::wrap},
+    text::wrap,
+    views::{columns::Column, legend, summary},
 };
 
 const LABEL_WIDTH: usize = 8;

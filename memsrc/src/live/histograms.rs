@@ -8,8 +8,8 @@ use ratatui::{
 
 use super::{Theme, header::spread, theme::sparkline};
 use crate::{
+    number,
     profile::{Counts, Latency, Place, Tally},
-    views::number,
 };
 
 /// The axis runs from 4 cycles to 4,096, and its ends take what lies beyond.

@@ -8,11 +8,11 @@ use ratatui::{
 
 use super::{Extras, Theme, theme::sparkline, timeline::HISTORY};
 use crate::{
+    number,
     profile::{Report, Row},
     views::{
         columns::{Column, is_rough},
         grid::{self, Content, Filled, Need, Shape},
-        number,
     },
 };
 

@@ -9,7 +9,7 @@ use ratatui::{
 
 use crate::{
     profile::{Place, Tally},
-    views::columns::{bar, glyph},
+    views::bar::{self, glyph},
 };
 
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl Theme {
 
     /// Where the accesses of `op` were served, in exactly `width` cells.
     pub fn bar(self, tally: &Tally, op: Op, width: usize) -> Vec<Span<'static>> {
-        let places: Vec<_> = bar(tally, op, width).collect();
+        let places: Vec<_> = bar::cells(tally, op, width).collect();
         let runs = places.chunk_by(PartialEq::eq).map(|run| self.cells(run[0], run.len()));
         runs.chain([" ".repeat(width - places.len()).into()]).collect()
     }

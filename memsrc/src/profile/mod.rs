@@ -3,8 +3,11 @@
 mod cgroup;
 mod line;
 mod owner;
+mod place;
 mod report;
 mod run;
+mod sampling;
+mod scope;
 mod site;
 mod tally;
 
@@ -13,12 +16,13 @@ use std::rc::Rc;
 pub use cgroup::{Cgroup, Container, Names, Pod, short_id};
 pub use line::{CacheLine, Code, Contention, Offset, Uses, Variable, Verdict};
 pub use owner::{Key, Name, Owner, Process};
+pub use place::Place;
 pub use report::{Report, Row, Sort};
-pub use run::{
-    Lost, Machine, Mode, Operations, Rate, Reported, Run, Sampling, Scope, Selector, Source,
-};
+pub use run::{Lost, Machine, Run};
+pub use sampling::{Operations, Rate, Reported, Sampling, Source};
+pub use scope::{Mode, Scope, Selector};
 pub use site::{Frame, Frames, Interest, Region, RegionKind, Site, Symbol, file_name};
-pub use tally::{Counts, Latency, Place, Tally, entry};
+pub use tally::{Counts, Latency, Tally, entry};
 
 /// In the order of insertion. Owners leave the kernel's tables in the same order each time, so
 /// every pass over tens of thousands of them walks memory from front to back.

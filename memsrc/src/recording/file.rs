@@ -17,7 +17,7 @@ use super::{
 use crate::{
     error::{Context, Kind, Result},
     host,
-    views::number::count_of,
+    number::count_of,
 };
 
 /// The magic number and the header's size, which is all of a stream's header.

@@ -258,7 +258,7 @@ impl Frames {
 
     /// Once there are no more records: what is missing, in a sentence.
     pub fn shortfall(&self) -> Option<String> {
-        use crate::views::number::{count, count_of, percent};
+        use crate::number::{count, count_of, percent};
         let (name, position) = (&self.name, self.position());
         let unpacked = self.unpacker.as_ref().map_or(0, |unpacker| unpacker.buffer.filled);
         let unused = self.zeros.max((self.buffer.filled + unpacked) as u64);

@@ -7,8 +7,8 @@ use perf_event_open_sys::bindings as sys;
 use super::{Recording, events::Event, frames::Frames, parser::Parser, roles::Role};
 use crate::{
     error::{Error, Kind, Result},
+    number::count_of,
     profile::{Key, Lost, Mode, Profile, Run, Scope},
-    views::number::count_of,
 };
 
 const LISTED_EVENTS: usize = 20;

@@ -250,7 +250,7 @@ impl Cpus {
         let mute = self
             .are_mute()
             .then(diagnosis::mute_counters)
-            .map(|error| crate::views::text::explain(&error));
+            .map(|error| crate::text::explain(&error));
         self.gaps.iter().cloned().chain(late).chain(mute).collect()
     }
 }

@@ -38,7 +38,7 @@ use crate::{
     pmu::{Group, Plan},
     profile::{Interest, Machine, Run, Sampling, Sink, Source},
     sites::Sites,
-    views::text::explain,
+    text::explain,
 };
 
 /// The time between drains when the tables are full, and before the first.

@@ -15,12 +15,12 @@ use crate::{
     diagnosis,
     error::{Context, Result},
     host::{self, Host},
+    number::count_of,
     pmu::{Counter, Records, TaskRecords},
     profile::{Lost, Name},
     recording,
     symbols::Finder,
     tasks::{Change, MappedFile, Mapping, TaskId},
-    views::number::count_of,
 };
 
 /// Each is for about 4,000 records. With SPE's buffer, the smaller stays within what a process

@@ -12,11 +12,11 @@ use crate::{
     host::Host,
     lines::Touch,
     names::Cgroups,
+    number::count_of,
     pmu::TaskRecords,
     profile::{Interest, Key, Owner, Sink, Site, Tally},
     sites::Sites,
     symbols::{Location, Origin, Whereabouts},
-    views::number::count_of,
 };
 
 /// With more locations than this, names are looked up without waiting for the end.

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     diagnosis,
     error::{Context, Kind, Result},
+    number::count_of,
     pmu::{Counter, Records, TaskRecords, spe_buffer_bytes},
     profile::{Interest, Key, Lost, Owner, Sink},
     recording::{self, Batch, Collector, Order, Request, Trace},
@@ -17,7 +18,6 @@ use crate::{
     sites::Sites,
     symbols::{Finder, Origin},
     tasks::{Change, TaskId},
-    views::number::count_of,
 };
 
 /// The driver looks for collisions only when the trace passes this mark.

@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     error::{Context, Error, Kind, Result},
     host::CpuList,
+    number::count_of,
     profile::{
         Key, Lost, Machine, Mode, Operations, Profile, Rate, Report, Reported, Run, Sampling,
         Scope, Selector, Source,
     },
-    views::number::count_of,
 };
 
 const VERSION: u32 = 1;

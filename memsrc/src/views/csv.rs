@@ -2,11 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{
-    fields::{LevelFields, OwnerField, OwnerValue},
-    text::harmless,
-};
-use crate::profile::Report;
+use super::fields::{LevelFields, OwnerField, OwnerValue};
+use crate::{profile::Report, text::harmless};
 
 #[rustfmt::skip]
 const FIGURES: [&str; 14] = [

@@ -10,14 +10,14 @@ use super::{
     fields::OwnerField,
     grid::{self, Content, Filled, Need},
     json::{OwnerJson, write_line},
-    number::{count, count_of},
     summary,
     table::write_labelled,
-    text::{harmless, wrap},
 };
 use crate::{
     diff::{Change, Diff, FALSE_ALARMS, FEWEST_SAMPLES, Metric, Row, Verdict},
+    number::{count, count_of},
     profile::{Key, Run, Source},
+    text::{harmless, wrap},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::text::shorten;
+use crate::text::shorten;
 
 /// Names are shortened to this before a figure is dropped.
 const SHORTEST_NAME: usize = 15;

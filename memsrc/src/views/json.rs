@@ -7,11 +7,11 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use super::{
     fields::{Flags, LevelFields, OwnerField},
     summary,
-    text::is_unsafe,
 };
 use crate::{
     profile::{Owner, Report, Row},
     saved::Document,
+    text::is_unsafe,
 };
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {

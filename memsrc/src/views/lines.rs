@@ -11,15 +11,15 @@ use super::{
     columns::{region_label, short_line},
     grid::{self, Content, Filled, Need},
     json::write_line,
-    number::{self, NO_DATA, NOT_AVAILABLE, count, count_of},
     summary,
     table::{write_header, write_labelled},
-    text::{harmless, wrap},
 };
 use crate::{
     host::CpuList,
+    number::{self, NO_DATA, NOT_AVAILABLE, count, count_of},
     profile::{CacheLine, Contention, Offset, RegionKind, Reported, Uses, Variable, Verdict},
     saved::Document,
+    text::{harmless, wrap},
 };
 
 const INDENT: usize = 4;

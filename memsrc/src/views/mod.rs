@@ -1,5 +1,6 @@
 //! The ways to show a report. Views know only the model.
 
+pub mod bar;
 pub mod columns;
 mod csv;
 pub mod decode;
@@ -8,14 +9,12 @@ pub mod fields;
 pub mod grid;
 mod json;
 pub mod lines;
-pub mod number;
 mod pprof;
 mod stacks;
 pub mod summary;
 mod table;
 #[cfg(test)]
 pub mod tests;
-pub mod text;
 
 use std::io::{self, Write};
 

@@ -15,9 +15,11 @@ use super::{
     fields::{OwnerField, OwnerValue},
     stacks::{self, Weight},
     summary,
+};
+use crate::{
+    profile::{Frame, Report, Symbol},
     text::harmless,
 };
-use crate::profile::{Frame, Report, Symbol};
 
 /// Strings are indices into `strings`, and ids count from 1.
 #[derive(Message)]

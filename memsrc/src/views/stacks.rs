@@ -10,8 +10,11 @@ use inferno::flamegraph::{self, color};
 use memsrc_common::{Level, Op};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{columns::Column, summary, text::harmless};
-use crate::profile::{Counts, Frames, Key, Owner, Place, Report, Row};
+use super::{columns::Column, summary};
+use crate::{
+    profile::{Counts, Frames, Key, Owner, Place, Report, Row},
+    text::harmless,
+};
 
 /// What the stacks are weighted by.
 #[derive(Clone, Copy, PartialEq, Eq)]

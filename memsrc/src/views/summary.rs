@@ -2,31 +2,11 @@
 
 use memsrc_common::{Level, Op};
 
-use super::{
+use crate::{
     number::{count, count_of, percent},
+    profile::{Lost, Machine, Mode, Report, Run, Selector, Source, Tally},
     text::{explain, harmless},
 };
-use crate::profile::{Lost, Machine, Mode, Rate, Report, Run, Sampling, Selector, Source, Tally};
-
-/// The source, its rate and its threshold.
-pub fn sampling(sampling: &Sampling) -> String {
-    let rate = match sampling.rate {
-        Some(Rate::Frequency(hertz)) => format!("at {} Hz", count(hertz)),
-        Some(Rate::Period(1)) => "counted one by one".into(),
-        Some(Rate::Period(period)) => format!("at 1 in {}", count(period)),
-        None => "at an unknown rate".into(),
-    };
-    let threshold = match (sampling.source, sampling.ldlat) {
-        (Source::Faults | Source::Counters, _) => String::new(),
-        (_, None) if sampling.l3_miss_only => ", only L3 misses".into(),
-        (_, Some(ldlat)) if sampling.threshold().is_some() => {
-            format!(", only loads over {ldlat} cycles")
-        }
-        (_, Some(ldlat)) => format!(", unfiltered (ldlat={ldlat})"),
-        (_, None) => ", unfiltered".into(),
-    };
-    format!("{} {rate}{threshold}", sampling.source.title())
-}
 
 /// The file that the samples were read from, and the machine that they were taken on.
 pub fn file(run: &Run) -> Option<String> {
@@ -41,7 +21,7 @@ pub fn file(run: &Run) -> Option<String> {
 /// The source, the duration and the scope.
 pub fn source(run: &Run) -> String {
     let duration = run.seconds().map(|seconds| format!("{seconds:.2} s"));
-    let parts = [Some(sampling(&run.sampling)), duration, Some(scope(run))];
+    let parts = [Some(run.sampling.to_string()), duration, Some(scope(run))];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 

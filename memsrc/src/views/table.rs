@@ -5,13 +5,16 @@ use std::io::{self, Write};
 use memsrc_common::{Level, Op, sample::waits};
 
 use super::{
-    columns::{Column, TRUSTED_SAMPLES, glyph, is_rough},
+    bar::glyph,
+    columns::{Column, TRUSTED_SAMPLES, is_rough},
     grid::{self, Content, Filled, Need},
-    number::{self, NO_DATA},
     summary,
+};
+use crate::{
+    number::{self, NO_DATA},
+    profile::{Place, Report, Source},
     text::wrap,
 };
-use crate::profile::{Place, Report, Source};
 
 const LABEL_WIDTH: usize = 9;
 

@@ -90,7 +90,7 @@ fn show(format: Format, run: Run, profile: &Profile, limit: Option<usize>, width
     let report = Report::new(run, profile, &[Key::Pid], Sort::Wait, limit);
     format.write(&report, width, &mut out).unwrap();
     let shown = String::from_utf8(out).unwrap();
-    assert!(!shown.contains(|c| c != '\n' && text::is_unsafe(c)));
+    assert!(!shown.contains(|c| c != '\n' && crate::text::is_unsafe(c)));
     assert!(format != Format::Table || shown.lines().all(|line| line.width() <= width), "{shown}");
     shown
 }

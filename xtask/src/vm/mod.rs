@@ -20,9 +20,10 @@ use crate::{cargo, debian::Unpacked};
 pub const NEWEST: &str = "6.12";
 pub const KERNELS: [&str; 3] = [NEWEST, "6.1", "5.10"];
 /// The programs that guests get from Debian, with their packages.
-const GUEST_PROGRAMS: [(&str, &str); 4] = [
+const GUEST_PROGRAMS: [(&str, &str); 5] = [
     ("busybox-static", "bin/busybox"),
     ("linux-perf", "usr/bin/perf"),
+    ("util-linux", "usr/bin/chrt"),
     ("util-linux", "usr/bin/setpriv"),
     ("util-linux", "usr/bin/unshare"),
 ];

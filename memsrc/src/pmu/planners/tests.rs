@@ -223,7 +223,7 @@ fn zen5_takes_a_threshold_in_steps_of_128() {
 #[test]
 fn a_server_with_several_nodes_divides_its_misses_and_counts_its_pmem() {
     let host = with_cpu(FakeHost::skylake(), "GenuineIntel", 6, 0x8f)
-.file("sys/devices/system/node/online", "0-1");
+        .file("sys/devices/system/node/online", "0-1");
     let dram = [0x40d1, 0x02d1, 0x04d1, 0x01d3, 0x02d3, 0x0cd3];
     assert_eq!(configs(&default_plan(&host, Source::Counters)), dram);
     let host = host.file("sys/bus/nd/devices/region0/size", "1");

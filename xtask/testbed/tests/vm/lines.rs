@@ -61,7 +61,7 @@ fn false_and_true_sharing_with_their_fields_and_code() {
     assert_eq!(reports[0]["sampling"]["ldlat"], 30);
 
     // Index, address, node, physical pages, share, then HITM.
-    let table = sh("perf c2c report -i /tmp/perf.data --stdio");
+    let table = sh("perf c2c report -i /tmp/perf.data --stdio --no-source");
     let worst = reports[1]["lines"][0]["address"].as_str().unwrap();
     let row: Vec<_> =
         table.lines().find(|line| line.contains(worst)).unwrap().split_whitespace().collect();

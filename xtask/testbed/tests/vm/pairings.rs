@@ -79,7 +79,7 @@ impl Scene {
     fn new(tree: &Tree, source: &Source) -> Self {
         let record = Record { data_src: source.word, address: 0x1000_0008, ..DRAM_LOAD.record() };
         let work = format!("{} touch=4 sleep=25", inject(&[record; 4]));
-        let cgroup = container(tree, "checkout", "till", 'd');
+        let cgroup = container(tree, "checkout", "till", '7');
         let setups = [format!("cgroup={cgroup} cpu=0 name=subject"), "cpu=1 name=decoy".into()];
         let steps = format!("{} sleep=50 repeat=8 [ {work} ]", setups[0]);
         let mut processes = setups

@@ -5,6 +5,7 @@ mod empty;
 mod faults;
 mod guest;
 mod measure;
+mod paths;
 mod recordings;
 mod serve;
 
@@ -21,6 +22,7 @@ fn main() {
             "report" => recordings::report(),
             "sites" => recordings::sites(),
             "lines" => guest::lines(),
+            "paths" => paths::all(),
             "spe" => recordings::spe(),
             "serve" => serve::steady(),
             "soak" => serve::soak(),

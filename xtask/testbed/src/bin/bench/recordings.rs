@@ -22,14 +22,14 @@ const CODE: u64 = 0x40_0000;
 const DATA: u64 = 0x7f00_0000_0000;
 
 #[derive(Clone, Copy)]
-struct Shape {
-    samples: usize,
-    processes: u32,
-    callers: usize,
-    style: Style,
+pub struct Shape {
+    pub samples: usize,
+    pub processes: u32,
+    pub callers: usize,
+    pub style: Style,
 }
 
-const USUAL: Shape = Shape {
+pub const USUAL: Shape = Shape {
     samples: 2_000_000,
     processes: 16,
     callers: 0,
@@ -64,7 +64,7 @@ fn skewed(random: &mut fastrand::Rng, count: u64) -> u64 {
 }
 
 /// Like `perf mem record -a` on Skylake. A CPU runs a process for about 12 samples at a time.
-fn write(path: &Path, shape: Shape) {
+pub fn write(path: &Path, shape: Shape) {
     let chain = if shape.callers > 0 { PERF_SAMPLE_CALLCHAIN } else { 0 };
     let events = [Event::LOADS.with(chain), Event::STORES.with(chain)];
     let mut file = Writer::new(File::create(path).unwrap(), shape.style, &events);
