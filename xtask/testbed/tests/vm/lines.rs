@@ -66,8 +66,8 @@ fn false_and_true_sharing_with_their_fields_and_code() {
     let row: Vec<_> =
         table.lines().find(|line| line.contains(worst)).unwrap().split_whitespace().collect();
     assert_eq!((row[0], row[5]), ("0", "200"), "{table}");
-    // The samples, loads and stores of the line.
-    assert_eq!(row[8..11], ["295", "240", "55"], "{table}");
+    // The line's loads and stores. perf's total before them lacks Haswell's oldest L1 hits.
+    assert_eq!(row[9..11], ["240", "55"], "{table}");
 
     let wide = lines("--line-size 128 -i /tmp/perf.data");
     assert_eq!(
