@@ -9,7 +9,7 @@ use crate::debian::Unpacked;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SUMMARY: &str = "Shows where memory accesses are served, and who waits for them";
-const DESCRIPTION: &str = "Samples with Intel PEBS or AMD IBS, and counts in the kernel with eBPF.";
+const DESCRIPTION: &str = "Samples with Intel PEBS, AMD IBS or Arm SPE, and counts with eBPF.";
 
 /// Where files of the checkout go.
 const FILES: [(&str, &str); 10] = [

@@ -73,6 +73,7 @@ pub fn adapt(command: clap::Command) -> clap::Command {
     let frequency = Pace::AlwaysOn.frequency();
     command
         .mut_arg("source", |arg| arg.help("Where samples come from; auto never takes page faults"))
+        .mut_arg("ldlat", |arg| arg.help("PEBS, SPE, Zen 5: only loads slower than this [default: 3, which is all]"))
         .mut_arg("freq", |arg| arg.help(format!("Samples a second for each event on each CPU [default: {frequency}; every page fault]")))
 }
 
