@@ -127,11 +127,19 @@ impl Apt {
         let folder = sh.current_dir().join("target/debian/apt").join(architecture);
         sh.create_dir(folder.join("lists/partial"))?;
         sh.write_file(folder.join("sources.list"), SOURCES)?;
+        // Nothing gets installed, so nothing can clash with what is.
+        let installed = sh.read_file("/var/lib/dpkg/status")?;
+        let clashes = |line: &&str| line.starts_with("Breaks:") || line.starts_with("Conflicts:");
+        sh.write_file(
+            folder.join("status"),
+            installed.split_inclusive('\n').filter(|line| !clashes(line)).collect::<String>(),
+        )?;
         let folder = folder.display();
         let settings = [
             format!("Dir::Etc::SourceList={folder}/sources.list"),
             "Dir::Etc::SourceParts=-".into(),
             format!("Dir::State::Lists={folder}/lists"),
+            format!("Dir::State::status={folder}/status"),
             format!("Dir::Cache={folder}"),
             format!("APT::Architecture={architecture}"),
             format!("APT::Architectures={architecture}"),

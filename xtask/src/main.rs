@@ -65,9 +65,10 @@ fn main() -> Result<()> {
             Err(command.current_dir(std::env::current_dir()?).exec()).context("run memsrc as root")
         }
         Task::Test => test::all(&sh),
-        Task::Vm { kernel, script, filters } => test::vm(&sh, &kernel, |kernel| {
-            script.clone().unwrap_or_else(|| test::job(kernel, &filters))
-        }),
+        Task::Vm { kernel, script, filters } => {
+            let job = |kernel: &str| script.clone().unwrap_or_else(|| test::job(kernel, &filters));
+            test::run_at_once(test::guests(&sh, &kernel, job)?)
+        }
         Task::Arm64 => vm::arm64::run(&sh),
         Task::Mutants => mutants::run(&sh),
         Task::Bench { only } => bench::run(&sh, &only),

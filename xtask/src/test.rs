@@ -1,5 +1,7 @@
 //! The test suites: without privilege, as root on this machine, and in the VM.
 
+use std::thread::ScopedJoinHandle;
+
 use anyhow::{Result, anyhow, ensure};
 use xshell::{Shell, cmd};
 
@@ -20,15 +22,22 @@ const OF_ONE_KERNEL: [(&str, &str); 6] = [
 ];
 
 pub fn all(sh: &Shell) -> Result<()> {
-    ebpf::check(sh)?;
-    cmd!(sh, "cargo test --locked").run()?;
-    real_recordings(sh)?;
-    let programs = cargo::programs(sh)?;
-    cargo::testbed_as_root(sh, &programs)
-        .arg(cargo::suite(sh, "host")?)
-        .arg("--test-threads=1")
-        .run()?;
-    vm(sh, &KERNELS.map(Into::into), |kernel| job(kernel, &[]))
+    // Downloads and the release build leave a core idle much of the time.
+    let (kernels, other_shell) = (KERNELS.map(Into::into), sh.clone());
+    let guests = std::thread::scope(|scope| {
+        let guests = scope.spawn(move || guests(&other_shell, &kernels, |kernel| job(kernel, &[])));
+        ebpf::check(sh)?;
+        cmd!(sh, "cargo test --locked").run()?;
+        real_recordings(sh)?;
+        joined(guests)
+    })?;
+    let host = cargo::testbed_as_root(sh, &cargo::programs(sh)?).arg(cargo::suite(sh, "host")?);
+    host.arg("--test-threads=1").run()?;
+    run_at_once(guests)
+}
+
+fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("a thread panicked"))?
 }
 
 /// Other people's files, which are not the project's to hold. docs/testing.md lists them.
@@ -41,20 +50,27 @@ fn real_recordings(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo test --locked --test files -- --ignored").env("RECORDINGS", folder).run()?)
 }
 
-/// Runs a job on each of the `kernels` at once.
-pub fn vm(sh: &Shell, kernels: &[String], job: impl Fn(&str) -> String) -> Result<()> {
-    let guests = kernels.iter().map(|kernel| Ok((kernel, guest(sh, kernel, &job(kernel))?)));
-    let guests = guests.collect::<Result<Vec<_>>>()?;
+/// One for each of the `kernels`, with its job.
+pub fn guests(
+    sh: &Shell,
+    kernels: &[String],
+    job: impl Fn(&str) -> String,
+) -> Result<Vec<(String, Guest)>> {
+    kernels.iter().map(|kernel| Ok((kernel.clone(), guest(sh, kernel, &job(kernel))?))).collect()
+}
+
+pub fn run_at_once(guests: Vec<(String, Guest)>) -> Result<()> {
+    let run = |(kernel, guest): (String, Guest)| {
+        ensure!(
+            guest.run(|line| println!("[{kernel}] {line}"))?,
+            "the tests failed on Linux {kernel}"
+        );
+        Ok(())
+    };
     std::thread::scope(|scope| {
-        let run = |(kernel, guest): (&String, Guest)| {
-            let passed = guest.run(|line| println!("[{kernel}] {line}"))?;
-            ensure!(passed, "the tests failed on Linux {kernel}");
-            Ok(())
-        };
         let runs: Vec<_> =
             guests.into_iter().map(|guest| scope.spawn(move || run(guest))).collect();
-        runs.into_iter()
-            .try_for_each(|run| run.join().map_err(|_| anyhow!("a VM's thread panicked"))?)
+        runs.into_iter().try_for_each(joined)
     })
 }
 

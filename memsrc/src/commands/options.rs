@@ -76,29 +76,25 @@ pub struct SamplingArgs {
     operations: Operations,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum SourceArg {
-    Auto,
-    Pebs,
-    Ibs,
-    Power,
-    Spe,
-    Counters,
-    Faults,
+/// `None` is `auto`.
+#[derive(Clone, Copy)]
+struct SourceArg(Option<Source>);
+
+impl ValueEnum for SourceArg {
+    fn value_variants<'a>() -> &'a [Self] {
+        let named = Source::value_variants().iter().copied().map(Some);
+        std::iter::once(None).chain(named).map(Self).collect::<Vec<_>>().leak()
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        self.0.map_or(Some("auto".into()), |source| source.to_possible_value())
+    }
 }
 
 impl SamplingArgs {
     pub fn options(&self, scope: &ScopeArgs, keys: &[Key]) -> sampler::Options {
         sampler::Options {
-            source: match self.source {
-                SourceArg::Auto => None,
-                SourceArg::Pebs => Some(Source::Pebs),
-                SourceArg::Ibs => Some(Source::Ibs),
-                SourceArg::Power => Some(Source::Power),
-                SourceArg::Spe => Some(Source::Spe),
-                SourceArg::Counters => Some(Source::Counters),
-                SourceArg::Faults => Some(Source::Faults),
-            },
+            source: self.source.0,
             rate: self.freq.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             ldlat: self.ldlat,
             l3_miss_only: self.l3missonly,
