@@ -6,6 +6,7 @@ use std::{
 };
 
 use memsrc_common::data_src::{DataSrc, Producer};
+use rustc_hash::FxHashMap;
 use rustix::fs::FileType;
 
 use super::{
@@ -20,6 +21,8 @@ use crate::{
 };
 
 const LONGEST_LINE: usize = 1 << 24;
+/// A few dozen words make up a recording, so each is explained once.
+const MOST_REMEMBERED: usize = 1 << 12;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,6 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         output::tell(&text::explain(error));
         status = ExitCode::from(error.kind as u8);
     };
+    let mut explained = FxHashMap::default();
     Output::Stdout.write(|out| {
         for line in lines {
             let line = match line {
@@ -63,16 +67,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 }
             };
             for word in words(&line) {
-                match (word, args.format) {
-                    (Err(error), _) => complain(&error),
-                    (Ok(word), TextOrJson::Json) => decode::write_json(word, producer, out)?,
-                    (Ok(word), TextOrJson::Table) => {
-                        if !std::mem::take(&mut first) {
-                            writeln!(out)?;
-                        }
-                        decode::write_text(word, producer, out)?;
-                    }
+                let Ok(word) = word.inspect_err(&mut complain) else { continue };
+                if args.format == TextOrJson::Table && !std::mem::take(&mut first) {
+                    writeln!(out)?;
                 }
+                if explained.len() == MOST_REMEMBERED {
+                    explained.clear();
+                }
+                let text: &mut Vec<u8> = explained.entry(word.0).or_default();
+                match args.format {
+                    _ if !text.is_empty() => {}
+                    TextOrJson::Json => decode::write_json(word, producer, text)?,
+                    TextOrJson::Table => decode::write_text(word, producer, text)?,
+                }
+                out.write_all(text)?;
             }
             if arrives_slowly {
                 out.flush()?;

@@ -1,12 +1,12 @@
 //! `memsrc report`: the views of `top`, from a file.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{mem::ManuallyDrop, path::PathBuf, process::ExitCode};
 
 use super::{
     input::{Input, InputArgs},
     view::ViewArgs,
 };
-use crate::{error::Result, host::Host, profile::Key};
+use crate::{error::Result, host::Host};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,8 +26,9 @@ pub fn run(host: &Host, args: &Args) -> Result<ExitCode> {
     let path = args.input.as_ref().unwrap_or(&args.file);
     let output = args.view.open()?.sparing(path)?;
     let input = Input::open(path)?;
-    let by = args.view.keys(input.keys().unwrap_or(&[Key::Pid]));
+    let by = args.view.keys(input.keys());
     let (run, profile, _) = input.read(host, &by, args.select.wanted())?;
     args.view.sort.check(&run.sampling)?;
-    args.view.show(run, &profile, &by, output).map(|()| ExitCode::SUCCESS)
+    // Freeing millions of rows just before the exit would take a tenth of the time.
+    args.view.show(run, &ManuallyDrop::new(profile), &by, output).map(|()| ExitCode::SUCCESS)
 }

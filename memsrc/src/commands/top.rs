@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{output::Output, run::RunArgs, screen, view::ViewArgs};
-use crate::{error::Result, host::Host, profile::Key, sampler::Sampler};
+use crate::{error::Result, host::Host, sampler::Sampler};
 
 #[derive(clap::Args)]
 #[command(
@@ -21,7 +21,7 @@ pub async fn run(host: &Host, Args { run, view }: Args) -> Result<ExitCode> {
         let limit = view.output.limit.filter(|&rows| rows > 0);
         return screen::run(host, run.options(&view.by.or(&[])), view.sort, limit).await;
     }
-    let (keys, output) = (view.keys(&[Key::Pid]), view.open()?);
+    let (keys, output) = (view.keys(None), view.open()?);
     let start = || {
         let sampler = Sampler::start(host, &run.options(&keys))?;
         view.sort.check(sampler.sampling()).map(|()| sampler)

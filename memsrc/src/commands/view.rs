@@ -33,7 +33,7 @@ pub struct ViewArgs {
 
 #[derive(clap::Args)]
 pub struct KeyArgs {
-    /// What a row is [default: pid, or a saved report's keys; on the live screen, pod or container if there are any]
+    /// What a row is [default: pid; comm for stacks; a saved report's keys; on the live screen, pod or container if there are any]
     #[arg(long, value_name = "KEY,…", value_delimiter = ',', ignore_case = true, value_parser = Choice::<Key>::new())]
     by: Vec<Key>,
 }
@@ -101,20 +101,24 @@ impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
 }
 
 impl ViewArgs {
-    /// Those of `--by` or else `default`, and the stack for a format that shows one.
-    pub fn keys(&self, default: &[Key]) -> Vec<Key> {
-        let stack = self.output.format().has_stacks().then_some(Key::Stack);
-        self.by.or(default).into_iter().chain(stack).collect()
+    /// Those of `--by` or else the file's, and the stack for a format that shows one.
+    pub fn keys(&self, of_file: Option<&[Key]>) -> Vec<Key> {
+        let format = self.output.format();
+        if !format.has_stacks() {
+            return self.by.or(of_file.unwrap_or(&[Key::Pid]));
+        }
+        // A PID would keep equal programs apart, which is what a flame graph is there to merge.
+        let mut keys = self.by.or(of_file.unwrap_or(&[Key::Comm]));
+        keys.extend((format == Format::Pprof && of_file.is_none()).then_some(Key::Line));
+        keys.push(Key::Stack);
+        Key::distinct(&keys)
     }
 
     pub fn open(&self) -> Result<Output> {
-        if self.output.format().has_stacks()
-            && self.sort != Sort::Wait
-            && self.output.limit().is_none()
-        {
+        if self.output.format().has_stacks() && self.sort != Sort::Wait {
             return Err(Kind::Usage
-                .because("call stacks have no order, and their weight is fixed")
-                .remedy("Leave out --sort, or give -n to keep only the first by it."));
+                .because("call stacks are ranked by their weight")
+                .remedy("Leave out --sort."));
         }
         let output = self.output.open()?;
         if self.output.format() == Format::Pprof

@@ -193,7 +193,7 @@ impl Owner {
             cpu: self.cpu.filter(|_| keep(Key::Cpu)),
             node: self.node.filter(|_| keep(Key::Node)),
             site: (self.site.as_ref().filter(|_| keys.iter().any(|key| key.needs_sites())))
-                .map(|site| site.under(keys).into()),
+                .map(|site| site.under(keys)),
         }
     }
 }

@@ -84,12 +84,17 @@ pub struct Report {
 
 impl Report {
     pub fn new(run: Run, profile: &Profile, by: &[Key], sort: Sort, limit: Option<usize>) -> Self {
-        let mut groups = Profile::default();
-        for (owner, tally) in &profile.owners {
-            groups.add(owner.under(by), tally);
-        }
-        if by.contains(&Key::Mapping) {
-            groups.join_growing_mappings();
+        let (mut regrouped, mut groups) = (Profile::default(), profile);
+        if by.contains(&Key::Mapping)
+            || profile.owners.keys().any(|owner| owner.under(by) != *owner)
+        {
+            for (owner, tally) in &profile.owners {
+                regrouped.add(owner.under(by), tally);
+            }
+            if by.contains(&Key::Mapping) {
+                regrouped.join_growing_mappings();
+            }
+            groups = &regrouped;
         }
         let report = Self::of_groups(run, groups.owners.iter(), &profile.other, by, sort, limit);
         Self { overflowed: report.overflowed - profile.unlisted, ..report }
@@ -116,9 +121,13 @@ impl Report {
             )
         };
         let mut ranked: Vec<_> = groups.map(rank).collect();
-        // The bits of figures that are not negative order as the figures do.
-        ranked
-            .sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.cmp(&b.1)).then_with(|| a.2.cmp(b.2)));
+        // Stacks are many, and shown in an order of their own.
+        if limit.is_some() || !by.contains(&Key::Stack) {
+            // The bits of figures that are not negative order as the figures do.
+            ranked.sort_unstable_by(|a, b| {
+                a.0.cmp(&b.0).then(a.1.cmp(&b.1)).then_with(|| a.2.cmp(b.2))
+            });
+        }
         let cut = ranked.split_off(limit.unwrap_or(usize::MAX).min(ranked.len()));
         let overflowed = overflow.samples();
         let mut other = overflow.clone();

@@ -117,15 +117,16 @@ impl Site {
     }
 
     /// Only what `keys` ask for.
-    pub fn under(&self, keys: &[Key]) -> Self {
+    pub fn under(self: &Rc<Self>, keys: &[Key]) -> Rc<Self> {
         let keep = |key| keys.contains(&key);
-        Self {
+        let site = Self {
             symbol: self.symbol.clone().filter(|_| keep(Key::Symbol) || keep(Key::Line)),
             line: self.line.clone().filter(|_| keep(Key::Line)),
             region: self.region.clone().filter(|_| keep(Key::Mapping)),
             object: self.object.clone().filter(|_| keep(Key::Object)),
             stack: self.stack.clone().filter(|_| keep(Key::Stack)),
-        }
+        };
+        if site == **self { self.clone() } else { site.into() }
     }
 }
 

@@ -224,7 +224,9 @@ impl Tally {
 /// tens of thousands of them.
 pub fn entry<K: Ord + Copy, V: Default>(list: &mut Vec<(K, V)>, key: K) -> &mut V {
     let index = list.binary_search_by_key(&key, |(key, _)| *key).unwrap_or_else(|index| {
-        list.reserve_exact(1);
+        if list.len() == list.capacity() {
+            list.reserve_exact(1 + list.len() / 4);
+        }
         list.insert(index, (key, V::default()));
         index
     });

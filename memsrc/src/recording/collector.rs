@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use memsrc_common::{
     Level, Op,
     data_src::DataSrc,
+    latency::Bucket,
     sample::{Counters, Sample},
     tables::Tag,
 };
@@ -57,6 +58,8 @@ struct Parts {
     thread_name: bool,
     cpu: bool,
     cgroup: bool,
+    /// No format with stacks shows them, and they would be most of its memory.
+    histograms: bool,
 }
 
 pub struct Collector {
@@ -90,6 +93,7 @@ impl Collector {
                 thread_name: Key::names_threads(keys),
                 cpu: keys.contains(&Key::Cpu) || keys.contains(&Key::Node),
                 cgroup: keys.iter().any(|key| key.needs_cgroups()),
+                histograms: !keys.contains(&Key::Stack),
             },
             rows: ByOwner::default(),
             cached_rows: vec![CachedRow::default(); CACHED_ROWS].into(),
@@ -209,7 +213,10 @@ impl Collector {
 
     #[inline]
     fn add(&mut self, row: usize, sample: &Sample) {
-        let (class, counters) = (sample.class(), sample.amounts().counters());
+        let (mut class, counters) = (sample.class(), sample.amounts().counters());
+        if !self.parts.histograms {
+            class.bucket = Bucket::NONE;
+        }
         let cell = self.cells.entry(Tag::new(row, class.index()).0).or_default();
         match cell.checked_add(&counters) {
             Some(sum) => *cell = sum,

@@ -18,7 +18,7 @@ pub use names::Names;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    profile::{Frames, Key, Region, RegionKind, Site},
+    profile::{Frame, Frames, Key, Region, RegionKind, Site},
     tasks::{FileId, Mapping, Space, Tasks},
 };
 
@@ -221,9 +221,12 @@ impl Locator {
     pub fn site(&mut self, tasks: &Tasks, location: Location) -> Site {
         let Location { code, callers, area, object } = location;
         let (symbol, line) = (self.wants(Key::Symbol), self.wants(Key::Line));
-        let stack = callers
-            .zip(code)
-            .map(|(callers, code)| [self.named_chain(tasks, callers), self.frames(tasks, code)]);
+        let stack = callers.zip(code).map(|(callers, code)| {
+            [
+                self.named_chain(tasks, callers),
+                Rc::new(self.stack_frames(tasks, code).into_iter().collect()),
+            ]
+        });
         Site {
             symbol: code.filter(|_| symbol || line).map(|code| self.names.function(tasks, code)),
             line: code.filter(|_| line).and_then(|code| self.frames(tasks, code).last().cloned()),
@@ -241,13 +244,22 @@ impl Locator {
             .clone()
     }
 
+    /// Those for a stack. Without their lines, far fewer stacks differ.
+    fn stack_frames(&mut self, tasks: &Tasks, code: Address) -> Vec<Frame> {
+        let (mut frames, has_lines) = (self.frames(tasks, code).to_vec(), self.wants(Key::Line));
+        for frame in &mut frames {
+            frame.source.take_if(|_| !has_lines);
+        }
+        frames
+    }
+
     fn named_chain(&mut self, tasks: &Tasks, chain: usize) -> Rc<Frames> {
         if let Some(frames) = self.named_chains.get(&chain) {
             return frames.clone();
         }
         let addresses = self.chains[chain].clone().into_iter().rev();
         let frames =
-            Rc::new(addresses.flat_map(|address| self.frames(tasks, address).to_vec()).collect());
+            Rc::new(addresses.flat_map(|address| self.stack_frames(tasks, address)).collect());
         self.named_chains.entry(chain).or_insert(frames).clone()
     }
 

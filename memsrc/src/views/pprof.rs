@@ -118,7 +118,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut text = |text: &str| index(&mut strings, harmless(text).into());
     let (mut frames, mut samples) = (IndexSet::<Frame>::new(), Vec::new());
     let (main_op, waits) = (report.run.sampling.main_op(), Weight::of(report) == Weight::Wait);
-    let keys: Vec<_> = report.by.iter().copied().filter(|key| !key.needs_code()).collect();
+    let keys = stacks::root_keys(report);
     let (fields, mut parts) = (OwnerField::of(&keys), FxHashMap::<_, Vec<_>>::default());
     for row in &report.rows {
         let mut locations = Vec::new();

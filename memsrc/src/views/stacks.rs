@@ -47,15 +47,9 @@ pub fn parts(row: &Row) -> impl DoubleEndedIterator<Item = &Rc<Frames>> {
     row.owner.as_ref().and_then(|owner| owner.site.as_ref()?.stack.as_ref()).into_iter().flatten()
 }
 
-/// The columns that name a row and are not in its frames.
-fn roots(report: &Report) -> Vec<Column> {
-    let keys: Vec<_> = report.by.iter().copied().filter(|key| !key.needs_code()).collect();
-    // A PID would keep equal programs apart, which is what a flame graph is there to merge.
-    let is_default = report.by[..] == [Key::Pid, Key::Stack];
-    Column::naming(&keys)
-        .into_iter()
-        .filter(|column| *column != Column::Pid || !is_default)
-        .collect()
+/// The keys that a row's frames do not show.
+pub fn root_keys(report: &Report) -> Vec<Key> {
+    report.by.iter().copied().filter(|key| !key.needs_code()).collect()
 }
 
 fn level_frame(level: Level) -> String {
@@ -77,11 +71,12 @@ fn root_frames(roots: &[Column], report: &Report, owner: Option<&Owner>) -> Stri
 
 /// Each distinct stack with its weight, in the order of their texts.
 fn folded(report: &Report) -> Vec<(String, u128)> {
-    // Stacks that differ only in their lines are one here, so each piece of text gets a number.
+    // Many stacks share their pieces, so each piece of text gets a number.
     let mut texts = IndexSet::<_, FxBuildHasher>::from_iter([String::new()]);
     let (mut roots_seen, mut parts_seen) = (FxHashMap::default(), FxHashMap::default());
-    let (weight, roots, sampling) = (Weight::of(report), roots(report), &report.run.sampling);
-    let root_keys: Vec<_> = report.by.iter().copied().filter(|key| !key.needs_code()).collect();
+    let root_keys = root_keys(report);
+    let (weight, roots, sampling) =
+        (Weight::of(report), Column::naming(&root_keys), &report.run.sampling);
     let mut sums = FxHashMap::<_, u128>::default();
     for row in &report.rows {
         let mut number = |text| texts.insert_full(text).0;
