@@ -40,9 +40,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     for (name, path) in built {
         archive.copy(name, &path)?;
     }
-    // Tests find their snapshots where they were compiled.
+    // Tests find their snapshots and the schema where they were compiled.
     let checkout = sh.current_dir();
-    for file in cmd!(sh, "git ls-files memsrc").quiet().read()?.lines() {
+    for file in cmd!(sh, "git ls-files memsrc docs").quiet().read()?.lines() {
         let file = checkout.join(file);
         archive.copy(file.strip_prefix("/")?, &file)?;
     }
