@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ibs::Quirks;
+use crate::{Level, Op, ibs::Quirks};
 
 /// A `bool` that may cross the kernel boundary.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -33,8 +33,6 @@ pub const KFUNC_PLACEHOLDER: i32 = 0x6b66_756e;
 pub struct Config {
     /// The loader's process, for [`Scope::command`].
     pub loader: Loader,
-    /// What the samples of each plain counter count as.
-    pub counters: [Counter; MOST_COUNTERS],
     /// Where the running kernel keeps things.
     pub layout: Layout,
     /// The size of a memory block as a power of two, or 0 where a page's node tells nothing.
@@ -50,24 +48,29 @@ pub struct Config {
     /// For the raw registers of IBS.
     pub ibs: Quirks,
     /// Rounds the size up to the alignment.
-    pub padding: u8,
+    pub padding: [u8; 5],
 }
 
-/// How many plain counters one run can sample.
-pub const MOST_COUNTERS: usize = 8;
+/// What the samples of a plain counter count as, in the form of its `wakeup_events`. That field
+/// is free, and the kernel rewrites others, such as the type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CounterTag(pub u32);
 
-/// An event whose samples say nothing themselves.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Counter {
-    /// `config` and `config1` of its `perf_event_attr`.
-    pub config: [u64; 2],
-    /// Likewise its type.
-    pub pmu: u32,
-    /// The number of its [`Op`](crate::Op).
-    pub op: u16,
-    /// The number of its [`Level`](crate::Level).
-    pub level: u16,
+impl CounterTag {
+    const LEVELS: u32 = 16;
+
+    /// For loads of that level, or the event with that index.
+    pub const fn new(op: Op, level: Level) -> Self {
+        Self(matches!(op, Op::Load) as u32 * Self::LEVELS + level as u32)
+    }
+
+    /// The inverse of [`Self::new`].
+    #[inline(always)]
+    pub const fn parts(self) -> (Op, Level) {
+        const { assert!(Level::ALL.len() == Self::LEVELS as usize) };
+        let level = Level::ALL[(self.0 % Self::LEVELS) as usize];
+        (if self.0 < Self::LEVELS { Op::Event } else { Op::Load }, level)
+    }
 }
 
 /// The loader as its own PID namespace knows it.
@@ -97,6 +100,8 @@ pub struct Layout {
     pub sample_addr: u32,
     /// 0 but on POWER, whose registers have the address of the interrupt.
     pub sample_ip: u32,
+    /// 0 on x86-64, for which the place of the period in the context is compiled in.
+    pub sample_period: u32,
     pub sample_raw: u32,
     pub raw_record_frag_data: u32,
     pub context_event: u32,

@@ -13,7 +13,10 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use memsrc_common::{
-    config::KFUNC_PLACEHOLDER, data_src::DataSrc, ibs::Registers, tables::RawName,
+    config::{CounterTag, KFUNC_PLACEHOLDER},
+    data_src::DataSrc,
+    ibs::Registers,
+    tables::RawName,
 };
 
 const SAMPLE_IP: u64 = 1;
@@ -82,6 +85,9 @@ impl Event {
 
     #[inline(always)]
     pub fn period(self) -> u64 {
+        if let offset @ 1.. = config!(layout.sample_period) {
+            return self.fields().data.read(offset);
+        }
         // SAFETY: the verifier turns this into a read of the sample.
         unsafe { (&raw const (*self.0).sample_period).read_volatile() }
     }
@@ -102,14 +108,11 @@ impl Event {
         self.kernel_context().follow(config!(layout.context_regs)).read(config!(layout.regs_ip))
     }
 
-    /// The type, `config` and `config1` that the event was opened with.
     #[inline(always)]
-    pub fn kind(self) -> (u32, [u64; 2]) {
-        let (event, attr) = (
-            self.kernel_context().follow(config!(layout.context_event)),
-            config!(layout.event_attr),
-        );
-        (event.read(attr), [event.read(attr + 8), event.read(attr + 56)])
+    pub fn tag(self) -> CounterTag {
+        const WAKEUP_EVENTS: u32 = 48;
+        let event = self.kernel_context().follow(config!(layout.context_event));
+        CounterTag(event.read::<u32>(config!(layout.event_attr) + WAKEUP_EVENTS).wrapping_sub(1))
     }
 
     /// Only the kernels that need this call it, and none of them has typed reads.

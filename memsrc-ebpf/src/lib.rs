@@ -25,8 +25,6 @@ mod scope;
 mod spots;
 mod tables;
 
-use core::mem::transmute;
-
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
     macros::{map, perf_event},
@@ -36,7 +34,7 @@ use aya_ebpf::{
 use kernel::{Event, Fields};
 use memsrc_common::{
     Level, Op,
-    config::{Config, MOST_COUNTERS},
+    config::Config,
     data_src::Producer,
     sample::Sample,
     tables::{CpuCounts, NO_NODE, Node, level_of_fault, level_with_cxl},
@@ -128,24 +126,11 @@ fn count_registers<const SPOTS: bool>(context: &PerfEventContext) -> u32 {
 }
 
 #[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "they are numbers of one byte")]
 fn count_event<const SPOTS: bool>(context: &PerfEventContext) -> u32 {
-    let Some(event) = admit(context) else { return CONSUMED };
-    let (pmu, [config, config1]) = event.kind();
-    // SAFETY: as in `config!`.
-    let counter = |index: usize| unsafe { (&raw const CONFIG.counters[index]).read_volatile() };
-    if let Some(counter) = (0..MOST_COUNTERS).map(counter).find(|counter| {
-        (counter.pmu, counter.config[0], counter.config[1]) == (pmu, config, config1)
-    }) {
-        // SAFETY: the loader wrote the numbers of an operation and a level.
-        let (op, level) = unsafe {
-            (transmute::<u8, Op>(counter.op as u8), transmute::<u8, Level>(counter.level as u8))
-        };
-        Generation::filling().add::<SPOTS>(
-            context,
-            &Sample { op, ..Sample::fault(level, event.period()) },
-            || 0,
-        );
+    if let Some(event) = admit(context) {
+        let (op, level) = event.tag().parts();
+        let sample = Sample { op, ..Sample::fault(level, event.period()) };
+        Generation::filling().add::<SPOTS>(context, &sample, || 0);
     }
     CONSUMED
 }

@@ -60,8 +60,13 @@ fn privileges(host: &Host) -> Result<String> {
     let remedy = if paranoid(host).is_some() {
         "Run it with sudo. On Debian and Ubuntu the two capabilities suffice only once \
          kernel.perf_event_paranoid is 2 or less."
+            .into()
     } else {
-        "Run it with sudo, or grant both:\n  sudo setcap cap_bpf,cap_perfmon+ep /usr/local/bin/memsrc"
+        let program = std::env::current_exe().unwrap_or_else(|_| "memsrc".into());
+        format!(
+            "Run it with sudo, or grant both:\n  sudo setcap cap_bpf,cap_perfmon+ep {}",
+            program.display()
+        )
     };
     Err(Kind::NotPermitted
         .because(format!("memsrc lacks {}", missing.join(" and ")))
@@ -104,7 +109,7 @@ pub fn no_counters(host: &Host) -> Error {
 
 pub fn mute_counters() -> Error {
     Kind::Unsupported
-        .because("The counters opened but counted nothing, as under some hypervisors")
+        .because("The counters opened but have counted nothing: their events are rare, or a hypervisor keeps them still")
         .remedy("`--source faults` counts page faults on any machine.")
 }
 
@@ -174,6 +179,9 @@ pub fn event_refused(host: &Host, event: &str, error: &io::Error) -> Error {
             Kind::Failed.because(cause).remedy("Stop the profiler that has the PMU to itself.")
         }
         Some(Errno::NOMEM | Errno::NFILE) => Kind::Failed.because(cause),
+        Some(Errno::NOENT) => Kind::Unsupported
+            .because(cause)
+            .remedy("The PMU has no such event; `perf list` shows those that it has."),
         _ if host.processor().is_virtual() => Kind::Unsupported
             .because(cause)
             .remedy("The hypervisor may list a PMU that it cannot sample with; try bare metal."),

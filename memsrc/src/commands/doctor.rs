@@ -109,11 +109,7 @@ pub async fn run(host: &Host, args: &Args) -> Result<ExitCode> {
         TextOrJson::Table => write_text(&diagnosis, width, out),
     })?;
     match &diagnosis.self_test {
-        None if args.self_test && auto.is_ok() => {
-            return Err(Kind::Unsupported
-                .because("there is nothing to test: page faults have no cache levels")
-                .remedy("Run it on a machine with memory sampling or counters."));
-        }
+        None if args.self_test && auto.is_ok() => return Err(self_test::nothing_to_test()),
         Some(test) if !test.passed() => return Ok(ExitCode::FAILURE),
         _ => {}
     }

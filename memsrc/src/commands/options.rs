@@ -69,8 +69,8 @@ pub struct SamplingArgs {
     #[arg(long)]
     l3missonly: bool,
     /// Sample these events instead; `memsrc doctor` lists the names
-    #[arg(short, long, value_name = "NAME|pmu/term=value,…/", value_parser = name)]
-    event: Vec<String>,
+    #[arg(short, long, value_name = "NAME|pmu/term=value,…/", value_parser = events)]
+    event: Vec<Events>,
     /// Which operations to sample
     #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "all", ignore_case = true, value_parser = Choice::<Operations>::new())]
     operations: Operations,
@@ -98,7 +98,7 @@ impl SamplingArgs {
             rate: self.freq.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             ldlat: self.ldlat,
             l3_miss_only: self.l3missonly,
-            events: self.event.iter().flat_map(|list| spec::split(list)).collect(),
+            events: self.event.concat(),
             operations: self.operations,
             pace: sampler::Pace::Brief,
             scope: scope.filter.scope(),
@@ -175,6 +175,13 @@ fn pids(text: &str) -> Result<Pids, String> {
     } else {
         Ok(pids)
     }
+}
+
+/// Likewise.
+type Events = Vec<String>;
+
+fn events(text: &str) -> Result<Events, &'static str> {
+    Some(spec::split(text)).filter(|events| !events.is_empty()).ok_or("expected an event")
 }
 
 fn name(text: &str) -> Result<String, &'static str> {

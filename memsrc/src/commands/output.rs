@@ -71,6 +71,7 @@ impl Output {
     /// Refuses to replace the file that is to be read.
     pub fn sparing(self, input: &Path) -> Result<Self> {
         let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        let input = if input == "-" { "/dev/stdin".as_ref() } else { input };
         match &self {
             Self::File(path) if identity(path).is_some() && identity(path) == identity(input) => {
                 Err(Kind::Usage
@@ -91,13 +92,16 @@ impl Output {
             let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, out);
             content(&mut buffered).and_then(|()| buffered.flush())
         };
+        // A reader that has left has all that it wants, as with `| head`.
+        let unless_left = |result: io::Result<()>| match result {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result,
+        };
         match self {
-            Self::Stdout => match send(&mut io::stdout().lock()) {
-                // The reader has all that it wants, as with `| head`.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-                result => result.cannot("write to standard output"),
-            },
-            Self::Stream(mut stream, path) => send(&mut stream).cannot(writing(&path)),
+            Self::Stdout => {
+                unless_left(send(&mut io::stdout().lock())).cannot("write to standard output")
+            }
+            Self::Stream(mut file, path) => unless_left(send(&mut file)).cannot(writing(&path)),
             Self::File(path) => replace(&path, send).cannot(writing(&path)),
         }
     }

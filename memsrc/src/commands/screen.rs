@@ -24,7 +24,7 @@ use crate::{
     host::{Host, own_cpu},
     live::{Outcome, Screen, Settings, Theme},
     names::Cgroups,
-    profile::{Key, Names, Sort},
+    profile::{Key, Names, Sort, Source},
     sampler::{Options, Sampler},
 };
 
@@ -52,13 +52,14 @@ pub async fn run(
     let mut ends = Signals::of(&ENDING_SIGNALS.map(SignalKind::from_raw))?;
     let mut stops = Signals::of(&[SignalKind::from_raw(libc::SIGTSTP)])?;
     let asked = std::mem::take(&mut options.keys);
-    let available = available_keys(host, &asked);
+    let mut available = available_keys(host, &asked);
     // The tables are sized for the sites that are asked for now, and have some room for others.
     options.keys =
         available.iter().copied().filter(|key| !key.needs_sites() || asked.contains(key)).collect();
     options.on_demand = true;
     let mut sampler = Sampler::start(host, &options)?;
     sort.check(sampler.sampling())?;
+    available.retain(|key| !key.needs_data() || sampler.sampling().source != Source::Counters);
     let by = if asked.is_empty() { vec![first_key(&options, sampler.cgroups())] } else { asked };
     let settings = Settings { available, by, sort, limit, theme: Theme::from_environment() };
     let mut screen =

@@ -12,7 +12,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Serialize;
 
 use crate::{
-    error::{Context, Kind, Result},
+    error::{Context, Error, Kind, Result},
     host::Host,
     number,
     profile::{Key, Mode, Profile, Sampling, Scope, Source, Tally},
@@ -90,6 +90,9 @@ pub async fn run(host: &Host) -> Result<SelfTest> {
     let scope = Scope { pids: vec![std::process::id()], mode: Mode::User, ..Scope::default() };
     let options = Options { keys: vec![Key::Comm], scope, ..Options::default() };
     let mut sampler = Sampler::start(host, &options)?;
+    if sampler.sampling().main_op() != Op::Load {
+        return Err(nothing_to_test());
+    }
     let (phases, mut profile) = (phases(host)?, Profile::default());
     let (finished, mut is_finished) = tokio::sync::oneshot::channel();
     let work = phases.clone();
@@ -116,6 +119,12 @@ pub async fn run(host: &Host) -> Result<SelfTest> {
         sampling: run.sampling.to_string(),
         outcomes: phases.into_iter().enumerate().map(outcome).collect(),
     })
+}
+
+pub fn nothing_to_test() -> Error {
+    Kind::Unsupported
+        .because("there is nothing to test: page faults and generic counters have no cache levels")
+        .remedy("Run it on a machine with memory sampling, or with counters that memsrc knows.")
 }
 
 fn thread_name(phase: usize) -> String {
@@ -148,7 +157,10 @@ fn phases(host: &Host) -> Result<Vec<Phase>> {
         .iter()
         .skip(1)
         .find(|&&cpu| u32::try_from(cpu).is_ok_and(|cpu| !siblings(cpus[0]).contains(cpu)));
-    let chases = chases.into_iter().flatten().map(|(bytes, level)| Phase::Chase(bytes, level));
+    let chases = chases
+        .into_iter()
+        .flatten()
+        .map(|(bytes, level)| Phase::Chase(1 << bytes.max(1).ilog2(), level));
     Ok(chases.chain(other_core.map(|&other| Phase::Bounce([cpus[0], other]))).collect())
 }
 
@@ -214,8 +226,7 @@ impl Phase {
                             && matches!(found, Level::RemoteDram | Level::L3Miss)
                         || level == Level::L2 && found == Level::L1Miss
                 };
-                let applies = sampling.main_op() == Op::Load
-                    && (level != Level::L1 || sampling.source != Source::Counters);
+                let applies = level != Level::L1 || sampling.source != Source::Counters;
                 (
                     format!("chase {}", number::bytes(bytes as u64)),
                     level.name(),
@@ -244,10 +255,10 @@ impl Phase {
     }
 }
 
-/// Indices that lead through every line of `bytes` once, in an order that no prefetcher follows.
+/// Indices that lead through every line of `bytes`, a power of two, once, in an order that no prefetcher follows.
 fn cycle(bytes: usize) -> Vec<usize> {
     const STRIDE: usize = LINE_BYTES / size_of::<usize>();
-    let lines = 1 << (bytes / LINE_BYTES).max(1).ilog2();
+    let lines = (bytes / LINE_BYTES).max(1);
     let mut next = vec![0; lines * STRIDE];
     for line in 0..lines {
         // With these constants the sequence has full length for any power of two.

@@ -64,13 +64,15 @@ impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
         self.format.is_some() || self.output.is_some()
     }
 
+    /// The name of the format that the file's extension stands for.
+    fn extension(&self) -> Option<String> {
+        let extension = self.output.as_ref()?.extension().unwrap_or_default().to_string_lossy();
+        Some(extension.to_lowercase().replace("txt", "table").replace("gz", "pprof"))
+    }
+
     pub fn format(&self) -> F {
         let named = |name: &str| F::from_str(name, true).ok();
-        let of_file = || {
-            let extension = self.output.as_ref()?.extension().unwrap_or_default().to_string_lossy();
-            named(&extension.to_lowercase().replace("txt", "table").replace("gz", "pprof"))
-                .or_else(|| named("json"))
-        };
+        let of_file = || named(&self.extension()?).or_else(|| named("json"));
         self.format.clone().or_else(of_file).unwrap_or_default()
     }
 
@@ -87,6 +89,18 @@ impl<F: ValueEnum + Default + PartialEq + Send + Sync + 'static> OutputArgs<F> {
     }
 
     pub fn open(&self) -> Result<Output> {
+        let name = self.output.as_ref().map(|path| path.to_string_lossy().to_lowercase());
+        let is_packed = name.is_some_and(|name| {
+            [".json.gz", ".csv.gz", ".txt.gz", ".svg.gz"].iter().any(|end| name.ends_with(end))
+        });
+        let is_foreign = |name: String| {
+            Format::from_str(&name, true).is_ok() && F::from_str(&name, true).is_err()
+        };
+        if self.format.is_none() && (is_packed || self.extension().is_some_and(is_foreign)) {
+            return Err(Kind::Usage
+                .because("this command does not write what the extension of -o names")
+                .remedy("Give another extension, or --format."));
+        }
         Output::to(self.output.as_deref())
     }
 

@@ -46,8 +46,9 @@ pub fn lines(timeline: &Timeline, span: Span, theme: Theme, width: usize) -> Vec
             if run.fallback.is_some() { "No memory sampling here (? says why): " } else { "" };
         format!("{why}PAGE FAULTS, which are not cache misses.")
     });
-    let counters = (run.sampling.source == Source::Counters)
-        .then(|| "CACHE COUNTERS, which see no L1 hits and give no latency (? says more).".into());
+    let counters = (run.sampling.source == Source::Counters).then(|| {
+        "COUNTERS, which see no L1 hits and give no latency or addresses (? says more).".into()
+    });
     let losses = (!losses.is_empty()).then(|| format!("Lost: {}.", losses.join("; ")));
     let more = if run.notes.len() > 1 {
         format!("{} notes (? shows all): ", run.notes.len())

@@ -59,7 +59,8 @@ pub fn lines(report: &Report, theme: Theme, width: usize) -> Vec<Line<'static>> 
     lines.extend([Line::default(), "Columns".bold().into()]);
     let columns: &[_] = match report.run.sampling.source {
         Source::Faults => &[Column::Accesses],
-        Source::Counters => &[Column::AccessShare],
+        Source::Counters if report.run.sampling.events.is_empty() => &[Column::AccessShare],
+        Source::Counters => &[],
         _ => &[Column::WaitShare, Column::Mean, Column::P99, Column::Hitm],
     };
     let shared =

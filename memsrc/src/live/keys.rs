@@ -50,7 +50,7 @@ impl Screen {
             KeyCode::Char('g' | 'G' | 's' | 'S' | '/' | 'w') | KeyCode::Tab | KeyCode::BackTab
                 if self.page.of_lines => {}
             KeyCode::Char('f') => self.look_into(Page { by: vec![Key::Symbol], ..Page::default() }),
-            KeyCode::Char('m') => {
+            KeyCode::Char('m') if self.available.contains(&Key::Mapping) => {
                 self.look_into(Page { by: vec![Key::Mapping], ..Page::default() });
             }
             KeyCode::Char('c') => {

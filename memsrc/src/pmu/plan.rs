@@ -1,6 +1,6 @@
 //! What the user asked for, and the events that deliver it.
 
-use memsrc_common::{Level, Op};
+use memsrc_common::{Level, Op, config::CounterTag};
 use perf_event_open_sys::bindings as sys;
 
 use super::{Pmu, planners, spec::Spec, sysfs::ConfigWords};
@@ -56,6 +56,7 @@ pub struct Event {
     pub rate: Option<Rate>,
     /// The modes in which the PMU itself is to count.
     pub mode: Mode,
+    pub tag: CounterTag,
 }
 
 /// The entry point of the kernel program that understands an event's samples.
@@ -189,7 +190,7 @@ impl Event {
             None => {}
         }
         // Without this Intel batches samples, and only the last of each batch reaches BPF.
-        attr.__bindgen_anon_2.wakeup_events = 1;
+        attr.__bindgen_anon_2.wakeup_events = 1 + self.tag.0;
         attr.set_disabled(1);
         attr.set_precise_ip(self.precise.into());
         attr.set_exclude_kernel((self.mode == Mode::User).into());

@@ -35,7 +35,7 @@ impl Spec {
                 catalog::of(host.processor().signature()).into_iter().chain(catalog::GENERIC);
             let known = known.find(|known| known.name.eq_ignore_ascii_case(text));
             return Self::known(host, &known.ok_or_else(|| {
-                Kind::Usage.because(format!("there is no event `{text}` on this processor")).remedy("`memsrc doctor` lists the names. Any other is spelled pmu/term=value,…/.")
+                Kind::Usage.because(format!("there is no event `{text}` on this processor")).remedy("Where there are counters, `memsrc doctor` lists their names; any other is spelled pmu/term=value,…/. For page faults, use --source faults.")
             })?);
         };
         let terms = terms.strip_suffix('/').unwrap_or(terms);

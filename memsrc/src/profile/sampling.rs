@@ -25,7 +25,7 @@ impl Source {
             Self::Ibs => "AMD IBS",
             Self::Power => "POWER marked events",
             Self::Spe => "Arm SPE",
-            Self::Counters => "cache counters",
+            Self::Counters => "counters",
             Self::Faults => "page faults",
         }
     }
@@ -150,6 +150,11 @@ impl Sampling {
         self.events.get(level as usize).filter(|_| op == Op::Event).map(String::as_str)
     }
 
+    /// Whether such samples make up a row's headline. Different events do not add up.
+    pub fn is_main(&self, op: Op, level: Level) -> bool {
+        op == self.main_op() && (op != Op::Event || level == Level::ALL[0])
+    }
+
     pub fn has_latency(&self) -> bool {
         self.main_op() == Op::Load && self.source != Source::Counters
     }
@@ -211,7 +216,12 @@ impl fmt::Display for Sampling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rate = match self.rate {
             Some(Rate::Frequency(hertz)) => format!("at {} Hz", count(hertz)),
-            Some(Rate::Period(1)) => "counted one by one".into(),
+            Some(Rate::Period(1)) => if self.source == Source::Counters {
+                "at every event"
+            } else {
+                "counted one by one"
+            }
+            .into(),
             Some(Rate::Period(period)) => format!("at 1 in {}", count(period)),
             None => "at an unknown rate".into(),
         };

@@ -5,7 +5,7 @@ use crate::{
     diagnosis,
     error::{Error, Kind, Result},
     host::{CpuList, Host},
-    pmu::{Plan, Pmu},
+    pmu::{Counter, Group, Plan, Pmu},
     profile::Source,
 };
 
@@ -22,8 +22,9 @@ impl Sampler {
         match Plan::new(host, Source::Faults, &options.request(), &CpuList::default()) {
             Ok(_) => Ok(Self::start_source(host, Source::Faults, options)?.for_want_of(reason)),
             Err(_) if memory_sampling(host).is_ok() => Err(reason),
+            Err(refusal) if refusal.kind == Kind::Usage => Err(refusal),
             Err(refusal) => {
-                Err(Error { cause: format!("{reason}, and {}", refusal.cause), ..refusal })
+                Err(Error { cause: format!("{}, since {reason}", refusal.cause), ..refusal })
             }
         }
     }
@@ -48,6 +49,20 @@ impl Sampler {
     fn for_want_of(self, better: Error) -> Self {
         Self { fallback: Some(better), ..self }
     }
+}
+
+/// `options` with those of the kernel's generic events that this processor has, if those are what
+/// its counters would be.
+pub(super) fn with_generic_events(host: &Host, options: &Options) -> Result<Options> {
+    let plan = Plan::new(host, Source::Counters, &options.request(), &options.cpus(host)?)?;
+    if !options.events.is_empty() || plan.sampling.events.is_empty() {
+        return Ok(options.clone());
+    }
+    let opens = |group: &Group| {
+        group.cpus.iter().next().is_some_and(|cpu| Counter::open(&group.event, cpu, None).is_ok())
+    };
+    let events = plan.groups.into_iter().filter(opens).map(|group| group.event.name).collect();
+    Ok(Options { events, ..options.clone() })
 }
 
 /// The source with a data source that this machine has.

@@ -15,6 +15,7 @@ use crate::{
     host::{CpuList, Host},
     pmu::{Counter, Event, Group, Plan, Program, Reading, Ring},
     profile::{Lost, Source},
+    text::explain,
 };
 
 /// One sampled event on one CPU.
@@ -79,7 +80,8 @@ impl Cpus {
             gaps: BTreeSet::new(),
         };
         let refusal = cpus.open_new(host, plan, program)?;
-        if cpus.open.is_empty() {
+        // Without one of its counters, a run would show that one as 0.
+        if cpus.open.is_empty() || refusal.is_some() && plan.sampling.source == Source::Counters {
             return Err(refusal.unwrap_or_else(|| Kind::Unsupported.because(plan.gaps.join(" "))));
         }
         Ok(cpus)
@@ -247,10 +249,7 @@ impl Cpus {
         let late = (!late.is_empty()).then(|| {
             format!("Sampling began a moment after {} came online during the run.", late.phrase())
         });
-        let mute = self
-            .are_mute()
-            .then(diagnosis::mute_counters)
-            .map(|error| crate::text::explain(&error));
+        let mute = self.are_mute().then(|| explain(&diagnosis::mute_counters()));
         self.gaps.iter().cloned().chain(late).chain(mute).collect()
     }
 }

@@ -65,6 +65,10 @@ impl Kernel {
             layout.raw_record_frag_data = Members::of(&btf, "perf_raw_record").offset("frag")?
                 + Members::of(&btf, "perf_raw_frag").offset("data")?;
         }
+        // The context starts with the registers, whose size is the architecture's.
+        if !cfg!(target_arch = "x86_64") {
+            layout.sample_period = sample.offset("period")?;
+        }
         if source == Source::Power && sample_flags.is_some() {
             layout.sample_ip = sample.offset("ip")?;
         }

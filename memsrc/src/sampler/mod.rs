@@ -65,6 +65,10 @@ pub struct Sampler {
 
 impl Sampler {
     fn start_source(host: &Host, source: Source, options: &Options) -> Result<Self> {
+        let options = match source {
+            Source::Counters => &choice::with_generic_events(host, options)?,
+            _ => options,
+        };
         let cpus = options.cpus(host)?;
         let mut plan = Plan::new(host, source, &options.request(), &cpus)?;
         diagnosis::check_requirements(host)?;

@@ -126,6 +126,11 @@ impl Options {
         if (self.needs_pids() || !self.scope.pids.is_empty()) && !host.in_host_pid_namespace() {
             return Err(diagnosis::foreign_pid_namespace());
         }
+        if let Some(root) = self.host_root.as_ref().filter(|root| !root.is_dir()) {
+            return Err(Kind::Failed
+                .because(format!("--host-root {} is no folder", root.display()))
+                .remedy("Give the folder where the host's / is mounted."));
+        }
         let online = host.online_cpus()?;
         let offline =
             self.scope.cpus.clone().unwrap_or_default().filter(|cpu| !online.contains(cpu));

@@ -2,13 +2,13 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use memsrc_common::config::{self, Config, MOST_COUNTERS};
+use memsrc_common::config::{self, Config};
 
 use super::{Options, layout::Kernel};
 use crate::{
     error::{Context, Result},
     host::{Host, MemoryBlocks, Signature, expanders_are_cxl},
-    pmu::{Group, Plan, Program},
+    pmu::Plan,
     profile::{Key, Mode, Source},
 };
 
@@ -52,19 +52,7 @@ pub fn config(
     let pids = command || !scope.pids.is_empty();
     // The program filters what the events could not be told to exclude.
     let unfiltered = plan.groups.iter().any(|group| group.event.mode != scope.mode);
-    let mut counters = [config::Counter { pmu: u32::MAX, ..<_>::default() }; MOST_COUNTERS];
-    for (counter, Group { event, program, .. }) in counters.iter_mut().zip(&plan.groups) {
-        if let Some(Program::Counter(op, level)) = *program {
-            *counter = config::Counter {
-                config: [event.config[0], event.config[1]],
-                pmu: event.pmu,
-                op: op as u16,
-                level: level as u16,
-            };
-        }
-    }
     Ok(Config {
-        counters,
         ibs: host.processor().signature().map(Signature::ibs_quirks).unwrap_or_default(),
         loader: if command { loader(host)? } else { config::Loader::default() },
         block_shift: blocks.map_or(0, |blocks| blocks.shift),

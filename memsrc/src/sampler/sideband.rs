@@ -198,7 +198,7 @@ impl Sideband {
             }),
             (self.unreadable > 0).then(|| {
                 format!(
-                    "The mappings of {} could not be read; that takes root.",
+                    "The mappings of {} could not be read. That takes root, and a few keep even root out.",
                     count_of(self.unreadable, "process")
                 )
             }),

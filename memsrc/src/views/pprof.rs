@@ -13,8 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     fields::{OwnerField, OwnerValue},
-    stacks::{self, Weight},
-    summary,
+    stacks, summary,
 };
 use crate::{
     profile::{Frame, Report, Symbol},
@@ -117,7 +116,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut strings = IndexSet::from([String::new()]);
     let mut text = |text: &str| index(&mut strings, harmless(text).into());
     let (mut frames, mut samples) = (IndexSet::<Frame>::new(), Vec::new());
-    let (main_op, waits) = (report.run.sampling.main_op(), Weight::of(report) == Weight::Wait);
+    let (main_op, waits) = (report.run.sampling.main_op(), stacks::weighs_waiting(report));
     let keys = stacks::root_keys(report);
     let (fields, mut parts) = (OwnerField::of(&keys), FxHashMap::<_, Vec<_>>::default());
     for row in &report.rows {
@@ -145,7 +144,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let names: Vec<_> =
             names.map(|(key, name)| Label { key: text(key), text: text(&name) }).collect();
         for (op, level, counts) in row.tally.levels() {
-            let accesses = if op == main_op { counts.accesses } else { 0 };
+            let accesses = if report.run.sampling.is_main(op, level) { counts.accesses } else { 0 };
             let values = [counts.samples.into(), accesses.into()]
                 .into_iter()
                 .chain(waits.then_some(counts.wait));

@@ -7,39 +7,18 @@ use std::{
 
 use indexmap::IndexSet;
 use inferno::flamegraph::{self, color};
-use memsrc_common::{Level, Op};
+use memsrc_common::Level;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{columns::Column, summary};
 use crate::{
-    profile::{Counts, Frames, Key, Owner, Place, Report, Row},
+    profile::{Frames, Key, Owner, Place, Report, Row},
     text::harmless,
 };
 
-/// What the stacks are weighted by.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Weight {
-    Wait,
-    /// Of this operation, where there is no latency.
-    Accesses(Op),
-}
-
-impl Weight {
-    pub fn of(report: &Report) -> Self {
-        if report.total.wait() > 0 {
-            Self::Wait
-        } else {
-            Self::Accesses(report.run.sampling.main_op())
-        }
-    }
-
-    fn amount(self, op: Op, counts: &Counts) -> u128 {
-        match self {
-            Self::Wait => counts.wait,
-            Self::Accesses(main) if main == op => counts.accesses.into(),
-            Self::Accesses(_) => 0,
-        }
-    }
+/// Whether stacks are weighted by their waiting. Where there is none, it is by their accesses.
+pub fn weighs_waiting(report: &Report) -> bool {
+    report.total.wait() > 0
 }
 
 /// From the outermost caller in.
@@ -75,8 +54,8 @@ fn folded(report: &Report) -> Vec<(String, u128)> {
     let mut texts = IndexSet::<_, FxBuildHasher>::from_iter([String::new()]);
     let (mut roots_seen, mut parts_seen) = (FxHashMap::default(), FxHashMap::default());
     let root_keys = root_keys(report);
-    let (weight, roots, sampling) =
-        (Weight::of(report), Column::naming(&root_keys), &report.run.sampling);
+    let (waits, roots, sampling) =
+        (weighs_waiting(report), Column::naming(&root_keys), &report.run.sampling);
     let mut sums = FxHashMap::<_, u128>::default();
     for row in &report.rows {
         let mut number = |text| texts.insert_full(text).0;
@@ -99,7 +78,9 @@ fn folded(report: &Report) -> Vec<(String, u128)> {
             pieces[3] = number(joined([line]));
         }
         for (op, level, counts) in row.tally.levels() {
-            *sums.entry((pieces, level)).or_default() += weight.amount(op, counts);
+            let accesses = if sampling.is_main(op, level) { counts.accesses } else { 0 };
+            *sums.entry((pieces, level)).or_default() +=
+                if waits { counts.wait } else { accesses.into() };
         }
     }
     let leaf = |level| {
@@ -148,11 +129,11 @@ pub fn write_svg(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     for &level in Level::ALL {
         levels.insert(level_frame(level), colour(Place::of(level)));
     }
-    let (title, unit) = match Weight::of(report) {
-        Weight::Wait => ("Time spent waiting for loads that missed L1".into(), "cycles".into()),
-        Weight::Accesses(op) => {
-            (format!("Where {}s come from", op.name()), format!("{}s", op.name()))
-        }
+    let operations = format!("{}s", report.run.sampling.main_op().name());
+    let (title, unit) = if weighs_waiting(report) {
+        ("Time spent waiting for loads that missed L1".into(), "cycles".into())
+    } else {
+        (format!("Where {operations} come from"), operations)
     };
     let mut options = flamegraph::Options::default();
     options.subtitle =

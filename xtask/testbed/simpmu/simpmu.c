@@ -139,6 +139,9 @@ static int event_init(struct perf_event *event)
 	if ((family == IBS || event->attr.precise_ip) && event->attr.sample_type & PERF_SAMPLE_CALLCHAIN)
 		event->attr.sample_type |= __PERF_SAMPLE_CALLCHAIN_EARLY;
 #endif
+	/* As on AMD, the last level has no generic event. */
+	if (event->attr.type == PERF_TYPE_HW_CACHE && (u8)event->attr.config == PERF_COUNT_HW_CACHE_LL)
+		return -ENOENT;
 	if (family == COUNTERS)
 		return event->attr.precise_ip ? -EOPNOTSUPP : 0;
 	if (family == SPE)

@@ -152,6 +152,7 @@ impl Core<'_> {
             fields: DATA_SRC | WEIGHT | address,
             rate: Some(self.rate),
             mode: self.request.mode,
+            tag: <_>::default(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use memsrc_common::{Level, Op, config::MOST_COUNTERS};
+use memsrc_common::{Level, Op, config::CounterTag};
 
 use super::rate;
 use crate::{
@@ -16,11 +16,15 @@ use crate::{
     profile::{Operations, Reported, Sampling, Source},
 };
 
+const MOST_COUNTERS: usize = 8;
+
 pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
     if request.needs_addresses {
         return Err(Kind::Unsupported
             .because("counters do not give the address of the data")
-            .remedy("Use --by symbol, or --source faults."));
+            .remedy(
+                "That takes memory sampling. For `top --by mapping`, page faults will do too.",
+            ));
     }
     let levels = if request.events.is_empty() { per_level(host) } else { Vec::new() };
     if request.operations == Operations::Store
@@ -38,13 +42,6 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
     let mut specs = specs?;
     let mut seen = HashSet::new();
     specs.retain(|spec| seen.insert((spec.number, spec.config)));
-    // The kernel program tells events apart by their first two words.
-    let starts: HashSet<_> = seen.iter().map(|(pmu, config)| (pmu, &config[..2])).collect();
-    if starts.len() < specs.len() {
-        return Err(Kind::Usage
-            .because("two events of -e differ only in config2 or config3")
-            .remedy("Take a run for each."));
-    }
     if specs.len() > MOST_COUNTERS {
         return Err(Kind::Usage
             .because(format!("-e names more than {MOST_COUNTERS} events"))
@@ -52,10 +49,10 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
     }
 
     let rate = rate(host, request)?;
-    let group = |(index, spec): (usize, &Spec)| Group {
-        cpus: spec.cpus(cpus),
-        leader: None,
-        event: Event {
+    let group = |(index, spec): (usize, &Spec)| {
+        let level = levels.get(index).and_then(|known| known.level);
+        let (op, level) = level.map_or((Op::Event, Level::ALL[index]), |level| (Op::Load, level));
+        let event = Event {
             name: spec.name.clone(),
             pmu: spec.number,
             config: spec.config,
@@ -63,11 +60,14 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
             fields: 0,
             rate: Some(rate),
             mode: request.mode,
-        },
-        program: Some(match levels.get(index).and_then(|known| known.level) {
-            Some(level) => Program::Counter(Op::Load, level),
-            None => Program::Counter(Op::Event, Level::ALL[index]),
-        }),
+            tag: CounterTag::new(op, level),
+        };
+        Group {
+            cpus: spec.cpus(cpus),
+            leader: None,
+            event,
+            program: Some(Program::Counter(op, level)),
+        }
     };
     let groups: Vec<_> = specs.iter().enumerate().map(group).collect();
     let left_out = cpus.filter(|cpu| !groups.iter().any(|group| group.cpus.contains(cpu)));

@@ -29,6 +29,7 @@ pub fn plan(host: &Host, request: &Request, cpus: &CpuList) -> Result<Plan> {
             fields: fields.into(),
             rate: Some(rate),
             mode: request.mode,
+            tag: <_>::default(),
         },
         program: Some(program),
     };

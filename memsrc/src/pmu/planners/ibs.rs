@@ -58,6 +58,7 @@ pub fn plan(host: &Host, pmu: &Pmu, request: &Request, cpus: &CpuList) -> Result
         rate: Some(rate),
         // The driver refuses every exclude bit, so the program filters.
         mode: Mode::Both,
+        tag: <_>::default(),
     };
     let zen3 = host.processor().signature().is_some_and(Signature::is_zen3);
     Ok(Plan {

@@ -58,6 +58,7 @@ pub fn plan(host: &Host, pmus: &[Pmu], request: &Request, cpus: &CpuList) -> Res
             fields: 0,
             rate,
             mode: request.mode,
+            tag: <_>::default(),
         };
         let own = pmu.cpus();
         Ok(Group {

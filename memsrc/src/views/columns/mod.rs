@@ -204,6 +204,9 @@ impl Column {
                 Need::Decoration
             }
             (Self::P99 | Self::Share(Place::Io), _) => Need::Extra,
+            (Self::Symbol, _) if !report.by.contains(&Key::Symbol) && report.by.len() > 1 => {
+                Need::Detail
+            }
             (Self::Binary | Self::Mean | Self::Hitm | Self::Share(Place::L2 | Place::Other), _) => {
                 Need::Detail
             }

@@ -92,3 +92,17 @@ fn cpus_that_race_for_the_same_rows_lose_nothing() {
     }
     assert_eq!(top.report()["samples"], total(&racers) - before);
 }
+
+/// The kernel gives the clock's event another type than it was opened with.
+#[test]
+fn software_events_are_counted_under_their_names_and_only_the_first_weighs_stacks() {
+    let events = "-c 20000 -e software/config=0/,software/config=2/";
+    let report = memsrc::of_command(events, "touch=100000");
+    let levels = memsrc::items(&report.rows()[0]["levels"]);
+    assert!(
+        levels[0]["samples"].as_u64() > Some(100) && levels[1]["event"] == "software/config=2/"
+    );
+    let mut top = memsrc::command(&format!("top {events} --format folded --"));
+    let folded = testbed::run(top.arg(testbed::program("workload")).arg("touch=100000"));
+    assert!(folded.contains("[software/config=0/]") && !folded.contains("config=2"));
+}

@@ -42,6 +42,10 @@ fn what_cannot_be_sampled_is_refused() {
         ("--source faults -t load", 3, "loads and stores"),
         ("--source faults --ldlat 30", 3, "--ldlat"),
         ("--source faults --sort latency", 3, "no load latency"),
+        ("-e software/config=2/,software/config=99/", 3, "no such event"),
+        ("--host-root /no/such/folder", 1, "/no/such/folder"),
+        ("--format svg --sort dram", 2, "Leave out --sort"),
+        ("-o report.json.gz", 2, "extension"),
         ("--source faults -F 4000000000", 2, "perf_event_max_sample_rate"),
     ] {
         let message = refusal(&mut command(&format!("top {options}")), status);

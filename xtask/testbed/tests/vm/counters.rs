@@ -100,6 +100,8 @@ fn an_unknown_model_gets_the_generic_events_under_their_names() {
         levels(&report, &["event", "level", "samples"]),
         ["L1-dcache-load-misses unknown 7", "cache-misses unknown 5"]
     );
+    assert!(!report["sampling"]["events"].to_string().contains("LLC"));
+    assert!(refusal(&mut memsrc::command("doctor --self-test"), 3).contains("nothing to test"));
 }
 
 #[test]
