@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{self, Read},
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
+    time::Duration,
 };
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
@@ -58,15 +59,8 @@ impl Counter {
     /// An event that counts nothing, and records each fork, exec and exit on `cpu` with its
     /// task and time.
     pub fn of_tasks(cpu: u32, wanted: TaskRecords) -> io::Result<Self> {
-        let mut attr = sys::perf_event_attr {
-            size: sys::PERF_ATTR_SIZE_VER8,
-            type_: sys::PERF_TYPE_SOFTWARE,
-            config: sys::PERF_COUNT_SW_DUMMY.into(),
-            sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME).into(),
-            clockid: libc::CLOCK_MONOTONIC,
-            ..Default::default()
-        };
-        attr.set_disabled(1);
+        let mut attr = software(sys::PERF_COUNT_SW_DUMMY);
+        attr.clockid = libc::CLOCK_MONOTONIC;
         attr.set_task(1);
         attr.set_comm(1);
         attr.set_comm_exec(1);
@@ -76,6 +70,13 @@ impl Counter {
         attr.set_sample_id_all(1);
         attr.set_context_switch(wanted.switches.into());
         attr.set_use_clockid(wanted.monotonic.into());
+        Self::with(attr, cpu, None)
+    }
+
+    /// An event that samples the task and the time on `cpu` at every `interval`.
+    pub fn of_clock(cpu: u32, interval: Duration) -> io::Result<Self> {
+        let mut attr = software(sys::PERF_COUNT_SW_CPU_CLOCK);
+        attr.__bindgen_anon_1.sample_period = interval.as_nanos().try_into().unwrap_or(u64::MAX);
         Self::with(attr, cpu, None)
     }
 
@@ -126,6 +127,19 @@ impl AsFd for Counter {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// A disabled software event, whose records end in their task and time.
+fn software(config: u32) -> sys::perf_event_attr {
+    let mut attr = sys::perf_event_attr {
+        size: sys::PERF_ATTR_SIZE_VER8,
+        type_: sys::PERF_TYPE_SOFTWARE,
+        config: config.into(),
+        sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME).into(),
+        ..Default::default()
+    };
+    attr.set_disabled(1);
+    attr
 }
 
 fn succeeded(result: c_int) -> io::Result<()> {

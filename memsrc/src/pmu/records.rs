@@ -5,6 +5,7 @@ use std::{
     mem::offset_of,
     os::fd::{AsFd, AsRawFd},
     sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, Instant},
 };
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -52,17 +53,32 @@ impl Records {
         Ok(records)
     }
 
-    /// Stops the event, takes all of its trace, and starts it again.
-    pub fn flush_trace(&mut self) -> io::Result<Vec<u8>> {
-        let Some(trace) = &self.trace else { return Ok(Vec::new()) };
+    pub fn counter(&self) -> &Counter {
+        &self.counter
+    }
+
+    /// Takes all of the trace, and says how long the event was stopped for that.
+    ///
+    /// The driver hands its last records over only when it stops. Starting again also ends the
+    /// pause after a truncation, so there must be room by then.
+    pub fn flush_trace(&mut self) -> io::Result<(Vec<u8>, Duration)> {
+        let mut bytes = self.take_trace();
+        let stopped = Instant::now();
         self.counter.disable()?;
+        self.counter.enable()?;
+        let pause = stopped.elapsed();
+        bytes.extend(self.take_trace());
+        Ok((bytes, pause))
+    }
+
+    fn take_trace(&mut self) -> Vec<u8> {
+        let Some(trace) = &self.trace else { return Vec::new() };
         let (head, tail) = (
             self.control(offset_of!(Control, aux_head)),
             self.control(offset_of!(Control, aux_tail)),
         );
         // SAFETY: that is the whole mapping.
-        let bytes = unsafe { take(trace.as_ptr(), trace.len(), head, tail) };
-        self.counter.enable().map(|()| bytes)
+        unsafe { take(trace.as_ptr(), trace.len(), head, tail) }
     }
 
     #[expect(clippy::cast_ptr_alignment, reason = "a mapping starts on a page")]

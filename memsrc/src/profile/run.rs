@@ -25,11 +25,19 @@ pub struct Lost {
     pub truncated: u64,
     /// In how many stretches SPE skipped operations because it was still following another.
     pub collisions: u64,
-    /// What `multiplexed` is a share of, added up over the events.
+    /// The share of time in which SPE was stopped to be read.
+    pub paused: f64,
+    /// What `multiplexed` or `paused` is a share of, added up over the events.
     #[serde(skip)]
     pub time_enabled: Duration,
     #[serde(skip)]
     pub time_off: Duration,
+}
+
+impl Lost {
+    pub fn share_off(&self) -> f64 {
+        self.time_off.div_duration_f64(self.time_enabled.max(Duration::from_nanos(1))).min(1.0)
+    }
 }
 
 /// Where the samples were taken.

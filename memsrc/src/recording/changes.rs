@@ -122,9 +122,9 @@ pub fn live_changes(mut bytes: &[u8], cpu: u32, lost: &mut Lost) -> Vec<(u64, Ch
     let (header, mut changes) = (Header::default(), Vec::new());
     while let Ok(Some((record, size))) = Record::first(ByteOrder::NATIVE.read(bytes)) {
         _ = count_loss(record, lost);
-        let change = if record.kind == sys::PERF_RECORD_SWITCH_CPU_WIDE
-            && u32::from(record.misc) & sys::PERF_RECORD_MISC_SWITCH_OUT == 0
-        {
+        let switches_in = record.kind == sys::PERF_RECORD_SWITCH_CPU_WIDE
+            && u32::from(record.misc) & sys::PERF_RECORD_MISC_SWITCH_OUT == 0;
+        let change = if switches_in || record.kind == sys::PERF_RECORD_SAMPLE {
             let task = record.body.word_from_end(2).ok().map(|word| ByteOrder::NATIVE.halves(word));
             task.map(|[pid, tid]| Change::Switched { cpu, task: TaskId { pid, tid } })
         } else {

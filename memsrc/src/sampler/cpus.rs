@@ -231,17 +231,15 @@ impl Cpus {
     pub fn lost(&self, runs: u64) -> Lost {
         let sum =
             self.open.iter().fold(self.account, |sum, open| sum.with(open.reading, self.period));
-        let time_enabled = Duration::from_nanos_u128(sum.enabled);
-        let time_off = Duration::from_nanos_u128(sum.enabled.saturating_sub(sum.running));
-        Lost {
+        let lost = Lost {
             skipped: self.period.map(|_| sum.periods.saturating_sub(runs + sum.dropped)),
             throttled: sum.throttled,
-            multiplexed: Some(time_off.div_duration_f64(time_enabled.max(Duration::from_nanos(1)))),
             dropped: sum.dropped,
-            time_enabled,
-            time_off,
+            time_enabled: Duration::from_nanos_u128(sum.enabled),
+            time_off: Duration::from_nanos_u128(sum.enabled.saturating_sub(sum.running)),
             ..Lost::default()
-        }
+        };
+        Lost { multiplexed: Some(lost.share_off()), ..lost }
     }
 
     pub fn notes(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -27,6 +27,7 @@ use crate::{
 /// may lock for each CPU.
 const RING_BYTES: usize = 128 << 10;
 const RING_BYTES_WITH_MAPPINGS: usize = 512 << 10;
+const GLIMPSE_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct Sideband {
     host: Host,
@@ -67,22 +68,20 @@ impl Sideband {
             unreadable: 0,
         };
         sideband.open(finder)?;
-        let mut runnable = BTreeMap::<_, Vec<_>>::new();
+        // A thread that has a CPU to itself may never be switched in.
+        let glimpses = wanted.switches.then(|| sideband.glimpse_cpus()).transpose()?;
         for pid in pids {
             // The kernel program names the tasks itself.
             if !wanted.monotonic {
-                sideband.read_threads(pid, &mut runnable);
+                sideband.read_threads(pid);
             }
             if wanted.mappings {
                 sideband.read_mappings(finder, pid);
             }
             sideband.read(finder);
         }
-        // A thread that has a CPU to itself may never be switched in.
-        for (cpu, tasks) in runnable {
-            if let [task] = tasks[..] {
-                sideband.pending.push((0, Change::Switched { cpu, task }));
-            }
+        if glimpses.is_some() {
+            std::thread::sleep(2 * GLIMPSE_INTERVAL);
         }
         Ok(sideband)
     }
@@ -107,22 +106,29 @@ impl Sideband {
         Ok(())
     }
 
+    /// Has each CPU say in its ring who runs there, until the result is dropped.
+    fn glimpse_cpus(&self) -> Result<Vec<Counter>> {
+        let glimpse = |(&cpu, ring): (_, &Records)| {
+            let clock = Counter::of_clock(cpu, GLIMPSE_INTERVAL)?;
+            clock.share_ring(ring.counter())?;
+            clock.enable().map(|()| clock)
+        };
+        let clocks = self.rings.iter().map(glimpse).collect::<io::Result<_>>();
+        clocks.map_err(|error| diagnosis::event_refused(&self.host, "cpu-clock", &error))
+    }
+
     /// Stops the records of context switches, which are many.
     pub fn forgo_switches(&mut self, finder: &mut Finder) -> Result<()> {
         if std::mem::take(&mut self.wanted.switches) { self.open(finder) } else { Ok(()) }
     }
 
-    /// Adds those that run or wait to `runnable`, by CPU.
-    fn read_threads(&mut self, pid: u32, runnable: &mut BTreeMap<u32, Vec<TaskId>>) {
+    fn read_threads(&mut self, pid: u32) {
         for tid in numbers_in(&self.host.path(format!("proc/{pid}/task"))) {
             let stat = fs::read(self.host.path(format!("proc/{pid}/task/{tid}/stat")));
-            let Some((name, cpu)) = stat.as_deref().ok().and_then(parse_stat) else { continue };
+            let Some(name) = stat.as_deref().ok().and_then(name_in_stat) else { continue };
             let task = TaskId { pid, tid };
             self.pending.push((0, Change::Named { task, name, by_exec: false }));
             self.pending.extend(self.place(tid).map(|change| (0, change)));
-            if let Some(cpu) = cpu {
-                runnable.entry(cpu).or_default().push(task);
-            }
         }
     }
 
@@ -137,7 +143,7 @@ impl Sideband {
     fn read_mappings(&mut self, finder: &mut Finder, pid: u32) {
         let maps = fs::read(self.host.path(format!("proc/{pid}/maps")));
         self.unreadable += u64::from(
-            maps.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied),
+            maps.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied),
         );
         let time = SystemTime::now();
         for mut mapping in
@@ -211,14 +217,11 @@ fn numbers_in(folder: &Path) -> Vec<u32> {
     host::entries(folder).iter().filter_map(|(name, _)| name.parse().ok()).collect()
 }
 
-/// From `tid (name) state …`: a thread's name, and its CPU if it is runnable.
-fn parse_stat(stat: &[u8]) -> Option<(Name, Option<u32>)> {
-    const STATE_TO_CPU: usize = 35;
+/// From `tid (name) state …`.
+fn name_in_stat(stat: &[u8]) -> Option<Name> {
     let start = stat.iter().position(|&byte| byte == b'(')? + 1;
     let end = stat.iter().rposition(|&byte| byte == b')')?;
-    let mut fields = str::from_utf8(&stat[end + 1..]).ok()?.split_whitespace();
-    let cpu = fields.next().filter(|&state| state == "R").and_then(|_| fields.nth(STATE_TO_CPU));
-    Some((stat.get(start..end)?.into(), cpu.and_then(|cpu| cpu.parse().ok())))
+    Some(stat.get(start..end)?.into())
 }
 
 /// `start-end rwxs offset major:minor inode path`.

@@ -1,6 +1,6 @@
 //! Samples with Arm's SPE. Its records take the path of a recording's, as they come.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use super::{
     engine::{Account, Engine, Setup},
@@ -35,6 +35,7 @@ pub struct Tracer {
     unlisted: u64,
     /// The time of the latest change when the CPUs were last read.
     seen_before: u64,
+    last_read: Instant,
 }
 
 impl Tracer {
@@ -65,6 +66,7 @@ impl Tracer {
             not_memory: 0,
             unlisted: 0,
             seen_before: 0,
+            last_read: Instant::now(),
         };
         tracer.open(setup)?;
         if tracer.streams.is_empty() {
@@ -107,10 +109,11 @@ impl Tracer {
     /// Counts what the CPUs have written.
     fn read_streams(&mut self) -> Result<()> {
         let mut batches = Vec::new();
+        let round = std::mem::replace(&mut self.last_read, Instant::now()).elapsed();
         for (records, trace) in self.streams.values_mut() {
-            // The driver hands all its records over only when it stops. Starting again also ends
-            // the pause after a truncation.
-            let bytes = records.flush_trace().cannot("read SPE's buffer")?;
+            let (bytes, pause) = records.flush_trace().cannot("read SPE's buffer")?;
+            self.lost.time_enabled += round;
+            self.lost.time_off += pause;
             trace.decode(&bytes, records.clock(), u64::MAX, &mut batches);
             recording::live_changes(&records.take(), trace.cpu, &mut self.lost);
             self.lost.dropped += std::mem::take(&mut trace.packets).unusable();
@@ -253,6 +256,7 @@ impl Engine for Tracer {
             let samples = count_of(self.unlisted, "sample");
             notes.push(format!("The task of {samples} is unknown; a kernel with CONFIG_PID_IN_CONTEXTIDR names it in each."));
         }
-        Ok(Account { not_memory: self.not_memory, lost: self.lost, notes })
+        let lost = Lost { paused: self.lost.share_off(), ..self.lost };
+        Ok(Account { not_memory: self.not_memory, lost, notes })
     }
 }

@@ -77,6 +77,9 @@ pub fn samples(report: &Report) -> String {
     )
 }
 
+/// Every run of SPE has some.
+const SMALLEST_SHOWN_PAUSE: f64 = 0.001;
+
 /// Each kind of loss that occurred.
 pub fn losses(lost: &Lost) -> Vec<String> {
     let skipped = lost.skipped.unwrap_or(0);
@@ -91,6 +94,9 @@ pub fn losses(lost: &Lost) -> Vec<String> {
                 "SPE's samples collided {} or more (raise -c)",
                 count_of(lost.collisions, "time")
             )
+        }),
+        (lost.paused >= SMALLEST_SHOWN_PAUSE).then(|| {
+            format!("SPE was stopped {}% of the time, to be read", percent(Some(lost.paused)))
         }),
         (lost.throttled > 0)
             .then(|| format!("throttled {} (lower the rate)", count_of(lost.throttled, "time"))),

@@ -144,8 +144,10 @@ static int event_init(struct perf_event *event)
 		return -ENOENT;
 	if (family == COUNTERS)
 		return event->attr.precise_ip ? -EOPNOTSUPP : 0;
-	if (family == SPE)
+	if (family == SPE) {
+		event->destroy = trace_destroy;
 		return event->attr.freq || event->attr.sample_period % 256 ? -EINVAL : 0;
+	}
 	return family == IBS ? check_ibs(event) : check_core(event);
 }
 
@@ -160,7 +162,7 @@ static void event_stop(struct perf_event *event, int flags)
 {
 	event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
 	if (core_of(event)->family == SPE)
-		trace_end();
+		trace_stop();
 }
 
 static int event_add(struct perf_event *event, int flags)
@@ -408,6 +410,11 @@ static ssize_t inject(struct file *file, const char __user *buffer, size_t size,
 			return -EFAULT;
 		/* The tick stops and restarts events, and must not be caught in between. */
 		local_irq_disable();
+		while (trace_is_paused()) {
+			local_irq_enable();
+			cond_resched();
+			local_irq_disable();
+		}
 		state = this_cpu_ptr(&cpu_state);
 		WRITE_ONCE(state->pending, &record);
 		apic->send_IPI(smp_processor_id(), NMI_VECTOR);

@@ -18,6 +18,8 @@ struct trace {
 	struct perf_output_handle handle;
 	unsigned long written;
 	bool collided;
+	bool truncated;
+	unsigned long paused_until;
 };
 
 static DEFINE_PER_CPU(struct trace, traces);
@@ -48,6 +50,8 @@ static void trace_begin(struct perf_event *event)
 	struct trace *trace = this_cpu_ptr(&traces);
 
 	trace->written = 0;
+	trace->truncated = false;
+	trace->paused_until = 0;
 	perf_aux_output_begin(&trace->handle, event);
 }
 
@@ -57,6 +61,30 @@ static void trace_end(void)
 
 	if (perf_get_aux(&trace->handle))
 		perf_aux_output_end(&trace->handle, trace->written);
+}
+
+/*
+ * A reader stops the event for microseconds, which emulation stretches a thousandfold. Writers
+ * wait that out, so that tests can count exactly.
+ */
+static void trace_stop(void)
+{
+	struct trace *trace = this_cpu_ptr(&traces);
+
+	trace_end();
+	trace->paused_until = trace->truncated ? 0 : jiffies + HZ;
+}
+
+static void trace_destroy(struct perf_event *event)
+{
+	per_cpu(traces, event->cpu).paused_until = 0;
+}
+
+static bool trace_is_paused(void)
+{
+	unsigned long until = this_cpu_read(traces.paused_until);
+
+	return until && time_before(jiffies, until);
 }
 
 static u8 *packet(u8 *at, u8 header, u64 value)
@@ -88,6 +116,7 @@ static void trace_record(struct perf_event *event, const struct record *record, 
 	}
 	if (trace->written + sizeof(bytes) > trace->handle.size) {
 		perf_aux_output_flag(&trace->handle, PERF_AUX_FLAG_TRUNCATED);
+		trace->truncated = true;
 		return trace_end();
 	}
 	at = packet(at, 0xb0, (ip & GENMASK_ULL(55, 0)) | BIT_ULL(63) | (u64)in_kernel << 62);

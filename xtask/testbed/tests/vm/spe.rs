@@ -85,10 +85,14 @@ fn a_thread_that_is_never_switched_in_has_its_samples() {
     let mut spinner =
         Workload::start(&format!("cpu=1 name=spinner pause repeat=1000000000 [ {} ]", loads(1)));
     spinner.line();
+    let mut waiter = Workload::start("cpu=1 pause repeat=1000000000 [ cpu=1 ]");
+    waiter.line();
+    waiter.resume();
     sh(&format!("chrt -f -p 1 {}", spinner.pid()));
     spinner.resume();
     let report = Report::parse(&sh("taskset 1 memsrc top -c 4096 -d 300ms --format json"));
     assert_eq!(report.listing(&["comm"]), ["spinner"]);
+    assert!(report["lost"]["paused"].as_f64() > Some(0.0), "{}", report["lost"]);
 }
 
 #[test]
