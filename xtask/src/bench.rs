@@ -6,7 +6,7 @@ use xshell::Shell;
 use crate::{
     cargo,
     debian::Unpacked,
-    vm::{Guest, Hardware, NEWEST},
+    vm::{Hardware, Image, NEWEST},
 };
 
 /// Each benchmark, with the guest that it needs.
@@ -33,7 +33,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn run(sh: &Shell, only: &[String]) -> Result<()> {
-    let programs = cargo::programs(sh)?;
+    let programs = cargo::release_programs(sh)?;
     let bench = cargo::executable(sh, "build --release --package testbed --bin bench")?;
     let peers = Unpacked::with_dependencies(sh, "peers", &["linux-perf", "bpftrace"])?;
     let path =
@@ -52,7 +52,12 @@ pub fn run(sh: &Shell, only: &[String]) -> Result<()> {
             cargo::testbed_as_root(sh, &programs).args(&environment).arg(&bench).arg(name).run()?;
             continue;
         };
-        let guest = Guest::new(sh, NEWEST, hardware, &bench, &format!("testbed {name}"))?;
+        let guest = Image::new(sh, NEWEST, hardware)?.with_job(
+            sh,
+            &programs,
+            &bench,
+            &format!("testbed {name}"),
+        )?;
         anyhow::ensure!(guest.run(|line| println!("{line}"))?, "the benchmark {name} failed");
     }
     Ok(())

@@ -11,10 +11,33 @@ pub fn memsrc(sh: &Shell) -> Result<PathBuf> {
     executable(sh, "build --release --package memsrc --bin memsrc")
 }
 
-/// Builds `memsrc`, `workload` and `subject`, and returns the folder that holds them.
-pub fn programs(sh: &Shell) -> Result<PathBuf> {
+/// With the same packages each time, the suites share one build of every dependency.
+const TEST: &str =
+    "test --profile tested --package memsrc --package memsrc-common --package testbed";
+
+/// Builds `memsrc`, `workload` and `subject` for benchmarks, and returns the folder that holds them.
+pub fn release_programs(sh: &Shell) -> Result<PathBuf> {
     executable(sh, "build --release --package testbed --bin workload")?;
-    let folder = memsrc(sh)?.parent().context("no folder")?.to_owned();
+    with_subject(sh, &memsrc(sh)?)
+}
+
+/// The same for tests.
+pub fn tested_programs(sh: &Shell) -> Result<PathBuf> {
+    with_subject(sh, &tested(sh, "workload")?)
+}
+
+/// Builds every suite with its programs, and returns the path of the one called `name`.
+pub fn tested(sh: &Shell, name: &str) -> Result<PathBuf> {
+    named_executable(sh, &format!("{TEST} --no-run --test *"), name)
+}
+
+/// `cargo test`, on that build.
+pub fn test(sh: &Shell) -> Cmd<'_> {
+    sh.cmd("cargo").args(TEST.split(' ')).arg("--locked")
+}
+
+fn with_subject(sh: &Shell, beside: &Path) -> Result<PathBuf> {
+    let folder = beside.parent().context("no folder")?.to_owned();
     let frames = ["-fno-omit-frame-pointer", "-fno-optimize-sibling-calls", "-fno-shrink-wrap"];
     cmd!(sh, "gcc -O1 -g {frames...} -pthread -o {folder}/subject xtask/testbed/subject.c")
         .quiet()
@@ -22,15 +45,13 @@ pub fn programs(sh: &Shell) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Builds one of the test suites that plain `cargo test` leaves out, and returns its path.
-pub fn suite(sh: &Shell, name: &str) -> Result<PathBuf> {
-    executable(sh, &format!("test --no-run --package testbed --test {name}"))
-}
-
 /// Runs a cargo command that ends in the name of a target, and returns that target's executable.
 pub fn executable(sh: &Shell, arguments: &str) -> Result<PathBuf> {
-    let arguments: Vec<_> = arguments.split(' ').collect();
-    let name = arguments.last().copied();
+    named_executable(sh, arguments, arguments.rsplit(' ').next().unwrap_or_default())
+}
+
+fn named_executable(sh: &Shell, arguments: &str, name: &str) -> Result<PathBuf> {
+    let arguments = arguments.split(' ');
     let messages =
         cmd!(sh, "cargo {arguments...} --locked --message-format json-render-diagnostics")
             .quiet()
@@ -38,7 +59,7 @@ pub fn executable(sh: &Shell, arguments: &str) -> Result<PathBuf> {
     let path = messages.lines().find_map(|line| {
         let message: Value = serde_json::from_str(line).ok()?;
         let path = message["executable"].as_str();
-        path.filter(|_| message["target"]["name"].as_str() == name).map(PathBuf::from)
+        path.filter(|_| message["target"]["name"] == name).map(PathBuf::from)
     });
     path.context("cargo built no executable")
 }

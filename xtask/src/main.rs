@@ -67,7 +67,7 @@ fn main() -> Result<()> {
         Task::Test => test::all(&sh),
         Task::Vm { kernel, script, filters } => {
             let job = |kernel: &str| script.clone().unwrap_or_else(|| test::job(kernel, &filters));
-            test::run_at_once(test::guests(&sh, &kernel, job)?)
+            test::run_at_once(&sh, test::images(&sh, &kernel)?, job)
         }
         Task::Arm64 => vm::arm64::run(&sh),
         Task::Mutants => mutants::run(&sh),

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, test};
+use crate::{
+    ebpf, test,
+    vm::{Hardware, Image},
+};
 
 struct Mutant {
     name: &'static str,
@@ -62,7 +65,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         sh.write_file(file, [before, replacement, after].concat())?;
         ebpf::build(sh)?;
         let mut failed = false;
-        test::guest(sh, "6.1", &test::job("6.1", &[test.into()]))?
+        test::guest(sh, Image::new(sh, "6.1", Hardware::Numa)?, &test::job("6.1", &[test.into()]))?
             .run(|line| failed |= line.contains("0 passed; 1 failed"))?;
         ensure!(failed, "with {name}, {test} does not fail");
         println!("With {name}, {test} fails, as it should.");

@@ -3,37 +3,55 @@
 use std::thread::ScopedJoinHandle;
 
 use anyhow::{Result, anyhow, ensure};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::{
     cargo, ebpf,
-    vm::{Guest, Hardware, KERNELS, NEWEST},
+    vm::{Guest, Hardware, Image, KERNELS, NEWEST},
 };
 
 const RECORDINGS: &str = "../shared/recordings";
 /// The tests that need one kernel, or are slow and do not depend on it.
-const OF_ONE_KERNEL: [(&str, &str); 6] = [
-    ("linux_5_10::", "5.10"),
-    ("runtimes::", NEWEST),
-    ("fleet::", NEWEST),
-    ("a_million", "5.10"),
-    ("count_nothing", "5.10"),
-    ("pairings::", "6.1"),
+const OF_ONE_KERNEL: [(&str, &[&str]); 3] = [
+    (NEWEST, &["runtimes::", "fleet::", "cgroups_execs"]),
+    (
+        "6.1",
+        &[
+            "pairings::hybrid",
+            "pairings::pebs",
+            "pairings::power",
+            "pairings::spe",
+            "pairings::faults",
+            "that_500",
+            "every_form",
+        ],
+    ),
+    (
+        "5.10",
+        &[
+            "linux_5_10::",
+            "pairings::ibs",
+            "pairings::counters",
+            "pairings::events",
+            "a_million",
+            "count_nothing",
+        ],
+    ),
 ];
 
 pub fn all(sh: &Shell) -> Result<()> {
-    // Downloads and the release build leave a core idle much of the time.
-    let (kernels, other_shell) = (KERNELS.map(Into::into), sh.clone());
-    let guests = std::thread::scope(|scope| {
-        let guests = scope.spawn(move || guests(&other_shell, &kernels, |kernel| job(kernel, &[])));
+    let other_shell = sh.clone();
+    let images = std::thread::scope(|scope| {
+        let images = scope.spawn(move || images(&other_shell, &KERNELS));
         ebpf::check(sh)?;
-        cmd!(sh, "cargo test --locked").run()?;
+        cargo::test(sh).run()?;
         real_recordings(sh)?;
-        joined(guests)
+        joined(images)
     })?;
-    let host = cargo::testbed_as_root(sh, &cargo::programs(sh)?).arg(cargo::suite(sh, "host")?);
+    let host =
+        cargo::testbed_as_root(sh, &cargo::tested_programs(sh)?).arg(cargo::tested(sh, "host")?);
     host.arg("--test-threads=1").run()?;
-    run_at_once(guests)
+    run_at_once(sh, images, |kernel| job(kernel, &[]))
 }
 
 fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
@@ -47,20 +65,28 @@ fn real_recordings(sh: &Shell) -> Result<()> {
         eprintln!("NOT TESTED: perf.data files from real machines, since {RECORDINGS} is absent");
         return Ok(());
     }
-    Ok(cmd!(sh, "cargo test --locked --test files -- --ignored").env("RECORDINGS", folder).run()?)
+    Ok(cargo::test(sh)
+        .args(["--test", "files", "--", "--ignored"])
+        .env("RECORDINGS", folder)
+        .run()?)
 }
 
-/// One for each of the `kernels`, with its job.
-pub fn guests(
+/// Each with its kernel.
+pub fn images<'a>(sh: &Shell, kernels: &'a [impl AsRef<str>]) -> Result<Vec<(&'a str, Image)>> {
+    let kernels = kernels.iter().map(AsRef::as_ref);
+    kernels.map(|kernel| Ok((kernel, Image::new(sh, kernel, Hardware::Numa)?))).collect()
+}
+
+/// Runs the `job` for its kernel on each of the `images`.
+pub fn run_at_once(
     sh: &Shell,
-    kernels: &[String],
+    images: Vec<(&str, Image)>,
     job: impl Fn(&str) -> String,
-) -> Result<Vec<(String, Guest)>> {
-    kernels.iter().map(|kernel| Ok((kernel.clone(), guest(sh, kernel, &job(kernel))?))).collect()
-}
-
-pub fn run_at_once(guests: Vec<(String, Guest)>) -> Result<()> {
-    let run = |(kernel, guest): (String, Guest)| {
+) -> Result<()> {
+    let guests =
+        images.into_iter().map(|(kernel, image)| Ok((kernel, guest(sh, image, &job(kernel))?)));
+    let guests = guests.collect::<Result<Vec<_>>>()?;
+    let run = |(kernel, guest): (&str, Guest)| {
         ensure!(
             guest.run(|line| println!("[{kernel}] {line}"))?,
             "the tests failed on Linux {kernel}"
@@ -76,11 +102,12 @@ pub fn run_at_once(guests: Vec<(String, Guest)>) -> Result<()> {
 
 /// The shell command that runs the VM suite.
 pub fn job(kernel: &str, filters: &[String]) -> String {
-    let others = OF_ONE_KERNEL.iter().filter(|(_, own)| *own != kernel);
-    let skipped: Vec<_> = others.map(|(tests, _)| format!("--skip {tests}")).collect();
+    let others = OF_ONE_KERNEL.iter().filter(|(own, _)| *own != kernel);
+    let skipped: Vec<_> =
+        others.flat_map(|(_, tests)| *tests).map(|tests| format!("--skip {tests}")).collect();
     format!("testbed --test-threads=1 --color=never {} {}", skipped.join(" "), filters.join(" "))
 }
 
-pub fn guest(sh: &Shell, kernel: &str, job: &str) -> Result<Guest> {
-    Guest::new(sh, kernel, Hardware::Numa, &cargo::suite(sh, "vm")?, job)
+pub fn guest(sh: &Shell, image: Image, job: &str) -> Result<Guest> {
+    image.with_job(sh, &cargo::tested_programs(sh)?, &cargo::tested(sh, "vm")?, job)
 }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cpio::Archive;
 use xshell::{Shell, cmd};
 
-use crate::{cargo, debian::Unpacked};
+use crate::debian::Unpacked;
 
 pub const NEWEST: &str = "6.12";
 pub const KERNELS: [&str; 3] = [NEWEST, "6.1", "5.10"];
@@ -81,20 +81,15 @@ impl Hardware {
     }
 }
 
-/// A machine that is ready to boot.
-pub struct Guest {
-    qemu: Command,
+/// A machine that has all but its job, so that it can be fetched while that is built.
+pub struct Image {
+    guest: Guest,
+    archive: Archive,
+    userland: Unpacked,
 }
 
-impl Guest {
-    /// A guest that runs the shell script `job`, with `executable` on its path as `testbed`.
-    pub fn new(
-        sh: &Shell,
-        series: &str,
-        hardware: Hardware,
-        executable: &Path,
-        job: &str,
-    ) -> Result<Self> {
+impl Image {
+    pub fn new(sh: &Shell, series: &str, hardware: Hardware) -> Result<Self> {
         let emulator = Unpacked::with_dependencies(
             sh,
             "qemu",
@@ -106,18 +101,11 @@ impl Guest {
         let initramfs = folder.join("initramfs");
         let mut archive = Archive::create(&initramfs)?;
         archive.add("init", include_bytes!("init.sh"))?;
-        archive.add("job", job.as_bytes())?;
         archive.copy("simpmu.ko", &build_module(sh, &kernel, &folder)?)?;
         let userland = archive.install_packages(sh, "guest", &GUEST_PROGRAMS)?;
         if series == NEWEST && matches!(hardware, Hardware::Numa) {
             archive.install_packages(sh, "large", &LARGE_PROGRAMS)?;
         }
-        let programs = cargo::programs(sh)?;
-        let programs = ["memsrc", "workload", "subject"].map(|name| (name, programs.join(name)));
-        for (name, program) in programs.iter().chain(&[("testbed", executable.into())]) {
-            archive.install(sh, &format!("usr/local/bin/{name}"), program, &userland)?;
-        }
-        archive.finish()?;
 
         let mut qemu = Command::from(emulator.command(sh, "usr/bin/qemu-system-x86_64"));
         qemu.env("QEMU_MODULE_DIR", emulator.root.join("usr/lib/x86_64-linux-gnu/qemu"));
@@ -126,9 +114,36 @@ impl Guest {
         }
         qemu.args(["-cpu", "EPYC-Rome,check=off", "-append", &hardware.kernel_arguments()])
             .args(hardware.arguments().split_whitespace());
-        Ok(Self::of(qemu, &find(sh, &kernel.root.join("boot"), "vmlinuz-", "")?, &initramfs))
+        let guest =
+            Guest::of(qemu, &find(sh, &kernel.root.join("boot"), "vmlinuz-", "")?, &initramfs);
+        Ok(Self { guest, archive, userland })
     }
 
+    /// A guest that runs the shell script `job`, with the `programs` of that folder on its path,
+    /// and `executable` as `testbed`.
+    pub fn with_job(
+        self,
+        sh: &Shell,
+        programs: &Path,
+        executable: &Path,
+        job: &str,
+    ) -> Result<Guest> {
+        let Self { guest, mut archive, userland } = self;
+        archive.add("job", job.as_bytes())?;
+        let programs = ["memsrc", "workload", "subject"].map(|name| (name, programs.join(name)));
+        for (name, program) in programs.iter().chain(&[("testbed", executable.into())]) {
+            archive.install(sh, &format!("usr/local/bin/{name}"), program, &userland)?;
+        }
+        archive.finish().map(|()| guest)
+    }
+}
+
+/// A machine that is ready to boot.
+pub struct Guest {
+    qemu: Command,
+}
+
+impl Guest {
     fn of(mut qemu: Command, kernel: &Path, initramfs: &Path) -> Self {
         qemu.args("-accel tcg -nodefaults -display none -serial stdio -no-reboot".split(' '));
         qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
