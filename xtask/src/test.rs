@@ -35,6 +35,7 @@ const OF_ONE_KERNEL: [(&str, &[&str]); 3] = [
             "pairings::events",
             "a_million",
             "count_nothing",
+            "full_tables",
         ],
     ),
 ];

@@ -92,6 +92,11 @@ impl Scene {
         Self { processes, cgroup: tree.path("kubepods.slice"), steps }
     }
 
+    fn stop(&self) {
+        let [subject, decoy] = self.processes.each_ref().map(Workload::pid);
+        testbed::sh(&format!("kill -STOP {subject} {decoy}"));
+    }
+
     fn spell(&self, scope: &str) -> String {
         let pid = self.processes[0].pid().to_string();
         scope.replace("PID", &pid).replace("CGROUP", &self.cgroup).replace("STEPS", &self.steps)
@@ -179,7 +184,7 @@ fn top(index: usize, scene: &Scene) {
     }
 }
 
-/// Of a report that was saved with every key that the source has.
+/// Of a report that was saved with every key that the source has. It stops the scene.
 fn report_and_diff(index: usize, scene: &Scene) {
     let source = &SOURCES[index];
     let data = if source.model == Model::Counters { "" } else { ",mapping,object" };
@@ -187,6 +192,7 @@ fn report_and_diff(index: usize, scene: &Scene) {
         &format!("top {} --by tid,cgroup,cpu,line{data} -d 250ms -o /tmp/all.json", source.options),
         None,
     );
+    scene.stop();
     for (key, (name, ..)) in KEYS.into_iter().enumerate() {
         let (scope, format) = chosen(index, key);
         let (scope, present) = SCOPES[scope];
@@ -258,7 +264,7 @@ fn each_works_or_is_refused(index: usize) {
     let is_arm = source.model == Model::Spe;
     let _pmu = (is_arm.then(Neoverse::load), (!is_arm).then(|| Pmu::load(source.model)));
     let scene = Scene::new(&tree, source);
-    for command in [top, report_and_diff, lines, serve] {
+    for command in [top, lines, serve, report_and_diff] {
         command(index, &scene);
     }
 }
