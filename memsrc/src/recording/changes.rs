@@ -16,7 +16,7 @@ use crate::{
 const KERNEL: &str = "[kernel.kallsyms]";
 
 pub(super) fn change(
-    Record { kind, misc, mut body }: Record<'_>,
+    Record { kind, misc, mut body, .. }: Record<'_>,
     header: &Header,
 ) -> Parsed<Option<Change>> {
     let has = |flag: u32| u32::from(misc) & flag != 0;

@@ -39,6 +39,8 @@ pub struct Recording {
     pub(super) header: Header,
     /// One, or those of a `--threads` folder.
     pub(super) files: Vec<Frames>,
+    /// The one file again, unless it is a pipe.
+    pub(super) rereadable: Option<File>,
     /// Of all files together, unless it is a pipe.
     pub bytes: Option<u64>,
     pub(super) notes: Vec<String>,
@@ -65,6 +67,7 @@ impl Recording {
                 name: name.into(),
                 header: Header::default(),
                 bytes: metadata.is_file().then_some(metadata.len()),
+                rereadable: file.try_clone().ok().filter(|_| metadata.is_file() && path.is_some()),
                 files: vec![Frames::new(name.into(), file, order, size(order), None)],
                 notes: Vec::new(),
                 unfinished: false,
@@ -156,6 +159,7 @@ impl Sections<'_> {
             .seek(SeekFrom::Start(data.offset.min(self.length)))
             .cannot(format_args!("read {name}"))?;
         let end = (!unfinished).then_some(data.end());
+        let rereadable = self.file.try_clone().ok();
         let mut files = vec![Frames::new(name.into(), self.file, self.order, data.offset, end)];
         let mut bytes = self.length;
         if features.contains(&feature::DIR_FORMAT) {
@@ -164,6 +168,7 @@ impl Sections<'_> {
         Ok(Recording {
             name: name.into(),
             header,
+            rereadable: rereadable.filter(|_| files.len() == 1),
             files,
             bytes: Some(bytes),
             notes,

@@ -43,6 +43,8 @@ pub struct Record<'a> {
     pub kind: u32,
     pub misc: u16,
     pub body: Cursor<'a>,
+    /// Where in its file a piece of a payload is.
+    pub offset: Option<u64>,
 }
 
 impl<'a> Record<'a> {
@@ -55,7 +57,7 @@ impl<'a> Record<'a> {
             return Err(Fault::Damage("no record starts there"));
         }
         bytes.rest = bytes.rest.get(..size - HEADER_BYTES).unwrap_or(bytes.rest);
-        Ok(Some((Self { kind, misc, body: bytes }, size)))
+        Ok(Some((Self { kind, misc, body: bytes, offset: None }, size)))
     }
 
     /// How many bytes follow it that its size does not count.
@@ -110,6 +112,7 @@ impl Buffer {
                     kind: kind::PAYLOAD,
                     misc: 0,
                     body: self.order.read(&rest[..skipped]),
+                    offset: Some(self.offset + (self.filled - rest.len()) as u64),
                 })?;
                 (rest, self.skip) = (&rest[skipped..], self.skip - skipped as u64);
             }
@@ -161,7 +164,7 @@ impl Unpacker {
             self.buffer.filled += status.bytes_written;
             self.buffer.drain(|record| {
                 self.records += 1;
-                each(record)
+                each(Record { offset: None, ..record })
             })?;
             if self.buffer.offset > self.packed * MOST_BYTES_PER_PACKED_BYTE
                 || self.records > self.packed * MOST_RECORDS_PER_PACKED_BYTE

@@ -13,6 +13,7 @@ mod header;
 mod order;
 mod outcome;
 mod parser;
+mod payloads;
 mod roles;
 mod sample;
 #[cfg(test)]
@@ -36,12 +37,13 @@ use header::Header;
 pub use order::Order;
 pub use parser::Batch;
 use parser::Parser;
+use payloads::Payloads;
 use perf_event_open_sys::bindings as sys;
 use roles::Roles;
 pub use trace::Trace;
 
 use crate::{
-    error::{Error, Kind, Result},
+    error::{Context, Error, Kind, Result},
     host::Host,
     profile::{ByOwner, Key, Profile, Run},
     selection::Selection,
@@ -121,7 +123,8 @@ impl Recording {
         let origin = Origin::Recorded { symfs: request.symfs.clone(), written: self.written };
         let sites = Sites::new(host, origin, &request.keys, request.line_size);
         let (mut collector, mut order) = (Collector::new(request.clone(), sites), Order::default());
-        let mut parser = Parser::new(std::mem::take(&mut self.header), request);
+        let payloads = Payloads::new(self.rereadable.take());
+        let mut parser = Parser::new(std::mem::take(&mut self.header), request, payloads);
         let mut parsed = Ok(());
         thread::scope(|scope| {
             let (sender, receiver) = mpsc::sync_channel(QUEUE_LENGTH);
@@ -164,13 +167,22 @@ fn parse(
         }
         send(parser, alone, &sender);
         bytes += files[index].position() - before;
-        progress(bytes);
+        progress(bytes.saturating_sub(parser.payloads.bytes));
     }
-    Ok(())
+    let payloads = std::mem::take(&mut parser.payloads);
+    bytes = bytes.saturating_sub(payloads.bytes);
+    let read = payloads.read(|payload, piece, reached| {
+        let last = parser.trace(payload, piece, reached);
+        send(parser, alone, &sender);
+        bytes += piece.len() as u64;
+        progress(bytes);
+        last
+    });
+    read.cannot("read the trace")
 }
 
 fn send(parser: &mut Parser<'_>, alone: bool, sender: &SyncSender<Vec<Batch>>) {
-    // A round says nothing about other files, nor about a trace, which may come seconds late.
+    // A round says nothing about other files, nor about a trace, which is read last.
     let traced = parser.header.has_spe;
     for batch in &mut parser.ready {
         batch.ends_round &= alone && !traced;

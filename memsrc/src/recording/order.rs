@@ -42,7 +42,7 @@ pub struct Order {
 impl Order {
     pub fn push(&mut self, mut batch: Batch, consumer: &mut impl Consumer) {
         self.held += batch.accesses.len() + batch.changes.len();
-        let (ends_round, awaits_trace) = (batch.ends_round, batch.awaits_trace);
+        let Batch { ends_round, awaits_trace, complete_until, .. } = batch;
         for (time, change) in std::mem::take(&mut batch.changes) {
             self.late += u64::from((1..self.released).contains(&time));
             let place = self.place(time, time);
@@ -54,6 +54,9 @@ impl Order {
             self.batches.insert(place, (batch, 0));
         }
         if ends_round && let Some(safe) = self.round_end.replace(self.latest) {
+            self.release(safe, consumer);
+        }
+        if let Some(safe) = complete_until {
             self.release(safe, consumer);
         }
         let most = if self.round_end.is_some() || awaits_trace {

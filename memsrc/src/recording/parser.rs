@@ -11,14 +11,16 @@ use perf_event_open_sys::bindings as sys;
 use super::{
     Request,
     changes::{change, count_loss},
-    cursor::{Cursor, Parsed},
+    cursor::{Cursor, Fault, Parsed},
     frames::{Record, kind},
     header::Header,
+    payloads::{Payload, Payloads},
     roles::{Role, Roles},
     sample::Fields,
     trace::Trace,
 };
 use crate::{
+    error::Context,
     host::Signature,
     profile::{Key, Lost},
     spe::Clock,
@@ -57,6 +59,8 @@ pub struct Batch {
     pub ends_round: bool,
     /// Earlier accesses may still come, in a trace.
     pub awaits_trace: bool,
+    /// Nothing before this time is still to come.
+    pub complete_until: Option<u64>,
 }
 
 pub struct Parser<'a> {
@@ -66,8 +70,7 @@ pub struct Parser<'a> {
     roles: Option<Roles>,
     keeps_chains: bool,
     clock: Clock,
-    /// The event and the stream that the coming payload belongs to.
-    trace: Option<(usize, Trace)>,
+    pub payloads: Payloads,
     /// The last CPU, which is mostly the next one too, and its node.
     node: (Option<u32>, Option<u16>),
     batch: Batch,
@@ -82,13 +85,13 @@ pub struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(header: Header, request: &'a Request) -> Self {
+    pub fn new(header: Header, request: &'a Request, payloads: Payloads) -> Self {
         Self {
             header,
             request,
             roles: None,
             clock: Clock::default(),
-            trace: None,
+            payloads,
             node: (None, None),
             keeps_chains: request.keys.contains(&Key::Stack),
             batch: Batch::default(),
@@ -235,9 +238,15 @@ impl<'a> Parser<'a> {
                 self.clock =
                     Clock { shift: shift.try_into().unwrap_or(u32::MAX), multiplier, zero, short };
             }
-            kind::TRACING_DATA => self.trace = None,
+            kind::TRACING_DATA => self.payloads.ignore(),
             kind::AUXTRACE if self.header.has_spe => self.start_trace(body)?,
-            kind::PAYLOAD => self.continue_trace(body.rest),
+            kind::PAYLOAD if self.header.has_spe => {
+                let offset = record.offset.ok_or(Fault::Damage("it holds a compressed trace"))?;
+                let added =
+                    self.payloads.add(body.rest, offset).cannot("copy a trace to a temporary file");
+                added.map_err(|error| error.remedy("Set TMPDIR to a folder with room."))?;
+            }
+            kind::PAYLOAD => {}
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE if !self.header.has_spe => {}
             sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_LOST | sys::PERF_RECORD_AUX => {
                 count_loss(record, &mut self.lost)?;
@@ -272,12 +281,13 @@ impl<'a> Parser<'a> {
     fn start_trace(&mut self, mut body: Cursor<'_>) -> Parsed<()> {
         // Its size, its offset in the buffer and a time.
         body.take_words(3)?;
-        let (_ring, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
+        let (ring, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
         let roles = match &mut self.roles {
             Some(roles) => roles,
             unsettled => unsettled.insert(self.request.roles(&self.header)?),
         };
-        self.trace = roles.of_event.iter().position(|&role| role == Some(Role::Spe)).map(|event| {
+        self.payloads.ignore();
+        if let Some(event) = roles.of_event.iter().position(|&role| role == Some(Role::Spe)) {
             let trace = Trace {
                 core: self.header.arm_cores.get(&cpu).copied().unwrap_or(self.header.arm_core),
                 cpu,
@@ -286,25 +296,32 @@ impl<'a> Parser<'a> {
                 period: roles.spe_period.unwrap_or(1).clamp(1, LONGEST_PERIOD),
                 ..Trace::default()
             };
-            (event, trace)
-        });
+            self.payloads.start(ring, Payload { event, trace, now: self.now });
+        }
         Ok(())
     }
 
-    fn continue_trace(&mut self, bytes: &[u8]) {
-        let Some((event, trace)) = &mut self.trace else { return };
-        let first = self.ready.len();
-        trace.decode(bytes, self.clock, self.now, &mut self.ready);
+    /// Decodes a `piece` of the payload, none of whose records, nor any to come, is before
+    /// `reached`. Returns the last time in it.
+    pub fn trace(
+        &mut self,
+        Payload { event, trace, now }: &mut Payload,
+        piece: &[u8],
+        reached: u64,
+    ) -> u64 {
+        let (first, mut last) = (self.ready.len(), 0);
+        trace.decode(piece, self.clock, *now, &mut self.ready);
         self.lost.dropped =
             self.lost.dropped.saturating_add(std::mem::take(&mut trace.packets.broken));
-        for accesses in self.ready[first..].iter().map(|batch| &batch.accesses) {
+        for Batch { accesses, complete_until, .. } in &mut self.ready[first..] {
+            *complete_until = Some(reached);
             self.header.events.all[*event].samples += accesses.len() as u64;
-            for time in
-                accesses.first().into_iter().chain(accesses.last()).map(|access| access.fields.time)
-            {
-                widen(&mut self.span, time);
+            for access in accesses.first().into_iter().chain(accesses.last()) {
+                last = access.fields.time;
+                widen(&mut self.span, last);
             }
         }
+        last
     }
 
     pub fn roles(&self) -> Roles {

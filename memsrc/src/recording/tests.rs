@@ -5,8 +5,8 @@ use std::io::{Cursor, Seek, Write};
 use memsrc_common::{Level, Op};
 use perf_event_open_sys::bindings::{self as sys, PERF_SAMPLE_IDENTIFIER};
 use testbed::{
-    pmu::{AMD, DRAM_LOAD, INTEL, NOT_MEMORY, mix},
-    recording::{Event, Sample, Style, Writer},
+    pmu::{AMD, DRAM_LOAD, INTEL, NEOVERSE, NOT_MEMORY, mix},
+    recording::{Event, Sample, Style, Writer, spe},
 };
 
 use super::*;
@@ -363,4 +363,21 @@ fn newer_perf_names_the_core_of_each_cpu() {
         header.learn_trace(cursor::ByteOrder::NATIVE.read(bytemuck::cast_slice(&words))).is_ok()
     );
     assert_eq!(header.arm_cores, [(0, crate::spe::Core::Other), (7, crate::spe::Core::Arm)].into());
+}
+
+#[test]
+fn a_trace_that_comes_last_has_the_names_of_its_time() {
+    let during = |times: std::ops::Range<u64>| {
+        times.map(|time| (time, NEOVERSE[0].record())).collect::<Vec<_>>()
+    };
+    for style in styles().filter(|style| style.compressed.is_none()) {
+        let mut file = spe::start(Cursor::new(Vec::new()), style);
+        spe::payload(&mut file, 0, 0, &during(1..4000));
+        file.name(5000, [spe::TID; 2], "renamed", false);
+        spe::payload(&mut file, 0, 3999, &during(4000..12_000));
+        spe::payload(&mut file, 1, 0, &during(4900..5010));
+        let recorded = read(&file.finish().into_inner(), &[Key::Tid]).unwrap();
+        assert_eq!(names(&recorded), ["77 77 renamed renamed: 7010", "77 77 traced traced: 5099"]);
+        assert!(!recorded.run.notes.concat().contains("order"), "{:?}", recorded.run.notes);
+    }
 }

@@ -56,11 +56,12 @@ impl Packets {
     }
 
     /// Takes the first packet if all of it is there, and returns its length.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "a call costs more than a packet")]
     #[expect(clippy::cast_possible_truncation, reason = "each is as wide as its packet")]
     fn packet(&mut self, bytes: &[u8], each: &mut impl FnMut(&Record)) -> Option<usize> {
         let (high_index, header, start) = match *bytes {
-            [0, ..] => return Some(bytes.iter().take_while(|&&byte| byte == 0).count()),
+            [0, ..] => return Some(padding(bytes)),
             [prefix @ 0x20..=0x23, header, ..] => (prefix & 3, header, 2),
             [0x20..=0x23] | [] => return None,
             [header, ..] => (0, header, 1),
@@ -112,6 +113,17 @@ impl Packets {
     fn end(&mut self, each: &mut impl FnMut(&Record)) {
         let record = std::mem::take(&mut self.record);
         if std::mem::take(&mut self.is_broken) { self.broken += 1 } else { each(&record) }
+    }
+}
+
+/// The zeros that `bytes` start with, up to 32 and at least one.
+#[inline]
+fn padding(bytes: &[u8]) -> usize {
+    let zeros = |word: &[u8; 16]| u128::from_le_bytes(*word).trailing_zeros() as usize / 8;
+    match bytes.as_chunks().0 {
+        [first, second, ..] if zeros(first) == 16 => 16 + zeros(second),
+        [first, ..] => zeros(first),
+        [] => 1,
     }
 }
 
