@@ -94,6 +94,7 @@ pub async fn run(
                 None => Outcome::Quit,
             }),
             _ = refresh.tick() => {
+                screen.drop_rows();
                 sampler.drain(screen.sink())?;
                 let lines = sampler.sites().map(|sites| sites.worst_lines(screen.opened_pid(), Some(CACHE_LINES)));
                 screen.set_lines(lines.unwrap_or_default());

@@ -122,14 +122,16 @@ impl Screen {
         &mut self.timeline
     }
 
-    /// Ends that interval, in which memsrc itself used `own_cpu`.
+    /// Leaves their memory to a drain, and the timeline's tallies unshared.
+    pub fn drop_rows(&mut self) {
+        self.report.take_if(|_| self.frozen.is_none());
+    }
+
+    /// Ends the interval, in which memsrc itself used `own_cpu`.
     pub fn advance(&mut self, run: Run, own_cpu: Duration) {
-        if self.frozen.is_none() {
-            // First, so that the timeline's tallies are its own again and need no copying.
-            self.report = None;
-            if let Some(throttling) = &mut self.throttling {
-                throttling.tick();
-            }
+        self.drop_rows();
+        if let (None, Some(throttling)) = (&self.frozen, &mut self.throttling) {
+            throttling.tick();
         }
         self.timeline.advance(run, own_cpu);
     }

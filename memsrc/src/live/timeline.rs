@@ -72,7 +72,7 @@ impl History {
 #[derive(Clone, Default)]
 pub struct Record {
     /// The interval under way. It trades places with `last`, which spares an allocation.
-    next: Rc<Tally>,
+    next: Tally,
     last: Rc<Tally>,
     whole: Rc<Tally>,
     /// Boxed, since a list that doubles would hold twice what it needs.
@@ -86,8 +86,8 @@ impl Record {
 
     /// Ends an interval.
     fn advance(&mut self) {
-        std::mem::swap(&mut self.last, &mut self.next);
-        Rc::make_mut(&mut self.next).clear();
+        std::mem::swap(Rc::make_mut(&mut self.last), &mut self.next);
+        self.next.clear();
         if !self.last.is_empty() {
             Rc::make_mut(&mut self.whole).merge(&self.last);
         }
@@ -133,7 +133,7 @@ impl Timeline {
         self.own_cpu = own_cpu.div_duration_f64(self.interval);
         self.run = run;
         let op = self.run.sampling.main_op();
-        let total = Rc::make_mut(&mut self.total.next);
+        let total = &mut self.total.next;
         for record in self.records.values_mut().chain([&mut self.overflow]) {
             record.advance();
             let tally = &record.last;
@@ -194,7 +194,7 @@ impl Timeline {
 
 impl Sink for Timeline {
     fn tally_mut(&mut self, owner: Option<Owner>) -> &mut Tally {
-        let Some(owner) = owner else { return Rc::make_mut(&mut self.overflow.next) };
+        let Some(owner) = owner else { return &mut self.overflow.next };
         // Owners come in the same order each time, so the lookup can mostly be guessed.
         let index =
             if self.records.get_index(self.expected).is_some_and(|(known, _)| *known == owner) {
@@ -206,6 +206,6 @@ impl Sink for Timeline {
                 index
             };
         self.expected = index + 1;
-        Rc::make_mut(&mut self.records[index].next)
+        &mut self.records[index].next
     }
 }

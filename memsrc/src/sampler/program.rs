@@ -34,6 +34,7 @@ use crate::{
 const OBJECT: &[u8] = include_bytes!("memsrc.bpf.o");
 /// Room for 1,800 cgroups that come or go before the loader wakes up.
 const CGROUP_RING_BYTES: u32 = 1 << 19;
+const LOG_RING_BYTES: u32 = 1 << 17;
 
 pub struct Loaded {
     ebpf: Ebpf,
@@ -86,6 +87,10 @@ impl Loaded {
             .map_max_entries(
                 "CGROUP_CHANGES",
                 if options.needs_cgroups() { CGROUP_RING_BYTES } else { 1 },
+            )
+            .map_max_entries(
+                "AYA_LOGS",
+                if log::log_enabled!(log::Level::Debug) { LOG_RING_BYTES } else { 1 },
             )
             .map_max_entries("SPOT_TABLE", spot_slots)
             .map_max_entries("SPOT_CLAIMS", spot_slots)

@@ -172,17 +172,15 @@ impl Drained {
             .sum()
     }
 
-    pub fn add_to(self, sink: &mut dyn Sink, cgroups: Option<&Cgroups>) {
+    pub fn add_to(mut self, sink: &mut dyn Sink, cgroups: Option<&Cgroups>) {
         // In the order of their rows, so that each owner is looked up once.
-        let mut order: Vec<_> = self.cells.iter().map(|(_, cell)| (cell.tag.0, cell)).collect();
-        order.sort_unstable_by_key(|(tag, _)| *tag);
-        // Cells and cgroups are fetched in loops of their own, in which the cache misses overlap.
-        let cells: Vec<Cell> = order.into_iter().map(|(_, cell)| *cell).collect();
-        let mut wanted = (cells.iter())
-            .filter_map(|cell| Some((cell.tag.parts()?, &cell.counters)))
+        self.cells.sort_by_cached_key(|(_, cell)| cell.tag.0);
+        let mut wanted = (self.cells.iter())
+            .filter_map(|(_, cell)| Some((cell.tag.parts()?, &cell.counters)))
             .filter(|((_, class), _)| self.operations.include(class.op))
             .peekable();
         let cgroups = cgroups.filter(|_| self.keys.cgroup.on());
+        // A loop of its own, in which the cache misses overlap.
         let cgroups: Vec<_> =
             self.rows.iter().map(|(_, row)| cgroups.map(|all| all.get(row.key.cgroup))).collect();
         let mut rows = self.rows.iter().zip(cgroups);
