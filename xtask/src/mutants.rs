@@ -52,6 +52,11 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
     let files = cmd!(sh, "git ls-files --cached --others --exclude-standard").quiet().read()?;
     let _inside = sh.push_dir(&copy);
+    // An earlier run's copy may have files that are gone.
+    sh.read_dir(".")?
+        .iter()
+        .filter(|path| !path.ends_with("target"))
+        .try_for_each(|path| sh.remove_path(path))?;
     for Mutant { name, file, code, replacement, test } in MUTANTS {
         for file in files.lines() {
             let contents = sh.read_binary_file(root.join(file))?;
