@@ -21,7 +21,6 @@ fn equal_the_kernels_own_count_across_drains() {
     target.line();
     let report = top.report();
     assert_eq!(report["samples"], faults_so_far(target.pid()) - before);
-    assert_eq!(report["lost"]["skipped"], 0);
     assert!(report.rows()[0]["hitm"].is_null() && report.rows()[0]["levels"][0]["wait"].is_null());
 }
 

@@ -11,6 +11,8 @@ fn a_fault_has_the_level_of_its_pages_node() {
     let steps = "cpu=0 memory=0 name=near touch=1000 memory=1 name=far touch=2000 memory=2 name=cpuless touch=500 name=done";
     let report = memsrc::of_command("", steps);
     assert_eq!(report["source"], "faults");
+    // This is of all tasks, so only a machine of the test's own can promise it.
+    assert_eq!(report["lost"]["skipped"], 0);
     for (name, level, pages) in
         [("near", "dram", 1000), ("far", "remote_dram", 2000), ("cpuless", "remote_dram", 500)]
     {
