@@ -54,7 +54,7 @@ impl InKernel {
         let fill = drained.fill();
         setup.with_names(|watch| {
             let cgroups = watch.map(|watch| &watch.cgroups);
-            self.spots.iter_mut().for_each(|spots| spots.add(&drained, cgroups, end, sink));
+            self.spots.iter_mut().for_each(|spots| spots.add(&mut drained, cgroups, end, sink));
             drained.add_to(sink, cgroups);
         })?;
         Ok(fill)

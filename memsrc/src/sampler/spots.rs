@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use indexmap::IndexSet;
-use memsrc_common::spots::Focus;
+use memsrc_common::spots::{Focus, Spot};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{sideband::Sideband, tables::Drained};
@@ -79,22 +79,25 @@ impl Spots {
     /// `drained` was filled until `end`.
     pub fn add(
         &mut self,
-        drained: &Drained,
+        drained: &mut Drained,
         cgroups: Option<&Cgroups>,
         end: u64,
         sink: &mut dyn Sink,
     ) {
         self.follow_mappings();
-        let mut spots: Vec<_> = drained.spots().collect();
-        let end = spots.iter().map(|(_, _, spot)| spot.time).fold(end, u64::max);
-        let mut changes = self.sideband.take(|time, _| time <= end).into_iter().peekable();
-        if changes.peek().is_some() {
-            spots.sort_unstable_by_key(|(.., spot)| spot.time);
-        }
+        let end = drained.spots().iter().map(|spot| spot.time).fold(end, u64::max);
+        let changes = self.sideband.take(|time, _| time <= end);
+        // Spots between the same two changes need no order, and most drains have few changes.
+        let changes_before = |spot: &Spot| changes.partition_point(|&(time, _)| time <= spot.time);
+        let mut spots: Vec<_> =
+            drained.spots().iter().map(|spot| (changes_before(spot), spot)).collect();
+        spots.sort_unstable_by_key(|&(changes, _)| changes);
+        let mut changes = changes.into_iter().peekable();
         let mut indices = FxHashMap::default();
         let Sites { tasks, locator, lines } = &mut self.sites;
         let mut chain = Vec::new();
-        for (row, class, spot) in spots {
+        for (_, spot) in spots {
+            let Some((row, class)) = drained.wanted(spot.key.tag) else { continue };
             while let Some((time, change)) = changes.next_if(|&(time, _)| time <= spot.time) {
                 tasks.apply(time, change);
             }
@@ -132,6 +135,9 @@ impl Spots {
                     },
                 );
             }
+            if locator.keys.is_empty() {
+                continue;
+            }
             let tally = self.unnamed.entry((index, locator.locate(tasks, at))).or_default();
             tally.add(class, &spot.counters);
             tally.add_pages(u64::from(spot.key.page_kib) << 10, spot.counters.samples);
@@ -139,6 +145,9 @@ impl Spots {
         changes.for_each(|(time, change)| tasks.apply(time, change));
         self.without_room +=
             drained.samples_in_cells(|pid| self.interest.pid.is_none_or(|wanted| wanted == pid));
+        if locator.keys.is_empty() {
+            drained.merge_spots_into_cells();
+        }
         if self.unnamed.len() > MOST_UNNAMED {
             self.name(sink);
         }
@@ -153,8 +162,7 @@ impl Spots {
         for ((index, location), tally) in self.unnamed.drain() {
             let site =
                 self.named.entry(location).or_insert_with(|| locator.site(tasks, location).into());
-            let site = (!locator.keys.is_empty()).then(|| site.clone());
-            let owner = Some(Owner { site, ..self.owners[index].clone() });
+            let owner = Some(Owner { site: Some(site.clone()), ..self.owners[index].clone() });
             sink.tally_mut(owner).merge(&tally);
         }
         self.owners.clear();

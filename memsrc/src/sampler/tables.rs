@@ -17,9 +17,9 @@ use memmap2::{MmapMut, MmapOptions};
 use memsrc_common::{
     Level, Op,
     config::{Config, Keys, Switch},
-    sample::Class,
+    sample::{Class, Counters},
     spots::{Spot, Stack},
-    tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS},
+    tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS, Tag},
 };
 use rustc_hash::FxHashMap;
 
@@ -83,10 +83,11 @@ impl Tables {
         self.filling.set(0, u32::from(self.generation == 1), 0)?;
         self.grace.wait()?;
 
-        let (rows, mut cells) = (self.rows.empty(idle)?, self.cells.empty(idle)?);
-        cells.extend(self.spares.empty(idle)?);
-        let spots = if with_spots { self.spots.empty(idle)? } else { Vec::new() };
-        let stacks = self.stacks.empty(idle)?;
+        let rows = self.rows.empty(idle, |slot, row| (slot, row))?;
+        let mut cells = self.cells.empty(idle, |_, cell| cell)?;
+        cells.extend(self.spares.empty(idle, |_, cell| cell)?);
+        let spots = if with_spots { self.spots.empty(idle, |_, spot| spot)? } else { Vec::new() };
+        let stacks = self.stacks.empty(idle, |slot, stack| (slot, stack))?;
         Ok(Drained { rows, cells, spots, stacks, keys: self.keys, operations: self.operations })
     }
 }
@@ -95,11 +96,11 @@ pub fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map, MapError> {
     ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() })
 }
 
-/// The contents of one generation, each row and cell with its slot.
+/// The contents of one generation, each row and stack with its slot.
 pub struct Drained {
     rows: Vec<(usize, Row)>,
-    cells: Vec<(usize, Cell)>,
-    spots: Vec<(usize, Spot)>,
+    cells: Vec<Cell>,
+    spots: Vec<Spot>,
     stacks: Vec<(usize, Stack)>,
     keys: Keys,
     operations: Operations,
@@ -115,9 +116,9 @@ impl Drained {
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
     pub fn scale(&mut self, factor: impl Fn(Op, Level) -> f64) {
         let mut factors = FxHashMap::default();
-        let cells = self.cells.iter_mut().map(|(_, cell)| (cell.tag, &mut cell.counters));
+        let cells = self.cells.iter_mut().map(|cell| (cell.tag, &mut cell.counters));
         for (tag, counters) in
-            cells.chain(self.spots.iter_mut().map(|(_, spot)| (spot.key.tag, &mut spot.counters)))
+            cells.chain(self.spots.iter_mut().map(|spot| (spot.key.tag, &mut spot.counters)))
         {
             let Some((_, Class { op, level, .. })) = tag.parts() else { continue };
             let factor = *factors.entry((op, level)).or_insert_with(|| factor(op, level));
@@ -128,13 +129,28 @@ impl Drained {
         }
     }
 
-    /// Each with the slot of its row, and its class.
-    pub fn spots(&self) -> impl Iterator<Item = (usize, Class, &Spot)> {
-        let spots = self
-            .spots
-            .iter()
-            .filter_map(|(_, spot)| spot.key.tag.parts().map(|(row, class)| (row, class, spot)));
-        spots.filter(|(_, class, _)| self.operations.include(class.op))
+    pub fn spots(&self) -> &[Spot] {
+        &self.spots
+    }
+
+    /// The slot of the row and the class, if that is of an operation that is wanted.
+    #[inline]
+    pub fn wanted(&self, tag: Tag) -> Option<(usize, Class)> {
+        tag.parts().filter(|(_, class)| self.operations.include(class.op))
+    }
+
+    /// Moves the spots' samples into cells, where they have no addresses.
+    pub fn merge_spots_into_cells(&mut self) {
+        let mut sums = FxHashMap::<_, Counters>::default();
+        for Spot { key, counters, .. } in &self.spots {
+            let sum = sums.entry(key.tag.0).or_default();
+            match sum.checked_add(counters) {
+                Some(both) => *sum = both,
+                None => self.cells.push(Cell { tag: key.tag, counters: *counters }),
+            }
+        }
+        self.cells.extend(sums.into_iter().map(|(tag, counters)| Cell { tag: Tag(tag), counters }));
+        self.spots.clear();
     }
 
     /// From the innermost frame outwards.
@@ -156,28 +172,21 @@ impl Drained {
         ))
     }
 
-    /// The samples of the processes that `wanted` picks which got no spot.
-    pub fn samples_in_cells(&self, wanted: impl Fn(u32) -> bool) -> u64 {
-        let counts = |cell: &&Cell| {
-            cell.tag.parts().is_some_and(|(row, class)| {
-                self.operations.include(class.op)
-                    && in_slot(&self.rows, row).is_some_and(|row| wanted(row.key.pid))
-            })
-        };
-        self.cells
-            .iter()
-            .map(|(_, cell)| cell)
-            .filter(counts)
-            .map(|cell| cell.counters.samples)
-            .sum()
+    /// The samples of the processes that it `picks` which got no spot.
+    pub fn samples_in_cells(&self, picks: impl Fn(u32) -> bool) -> u64 {
+        let row = |cell: &Cell| in_slot(&self.rows, self.wanted(cell.tag)?.0);
+        let cells =
+            self.cells.iter().filter(|cell| row(cell).is_some_and(|row| picks(row.key.pid)));
+        cells.map(|cell| cell.counters.samples).sum()
     }
 
     pub fn add_to(mut self, sink: &mut dyn Sink, cgroups: Option<&Cgroups>) {
         // In the order of their rows, so that each owner is looked up once.
-        self.cells.sort_by_cached_key(|(_, cell)| cell.tag.0);
-        let mut wanted = (self.cells.iter())
-            .filter_map(|(_, cell)| Some((cell.tag.parts()?, &cell.counters)))
-            .filter(|((_, class), _)| self.operations.include(class.op))
+        self.cells.sort_by_cached_key(|cell| cell.tag.0);
+        let mut wanted = self
+            .cells
+            .iter()
+            .filter_map(|cell| Some((self.wanted(cell.tag)?, &cell.counters)))
             .peekable();
         let cgroups = cgroups.filter(|_| self.keys.cgroup.on());
         // A loop of its own, in which the cache misses overlap.
@@ -210,8 +219,13 @@ impl<T: Pod> Table<T> {
         Self { slots: Generations::new(slots, size), claims: Generations::new(claims, size) }
     }
 
-    /// Frees the claimed slots of an idle generation, and returns their numbers and contents.
-    fn empty(&mut self, generation: usize) -> Result<Vec<(usize, T)>, MapError> {
+    /// Frees the claimed slots of an idle generation, and returns what `keep` makes of each one's
+    /// number and contents.
+    fn empty<U>(
+        &mut self,
+        generation: usize,
+        keep: impl Fn(usize, T) -> U,
+    ) -> Result<Vec<U>, MapError> {
         let mut claimed = Vec::new();
         // Most are free, and a group of them is passed over in a few instructions.
         let (groups, _) = self.claims.get(generation)?.as_chunks_mut::<CLAIMS_AT_ONCE>();
@@ -230,7 +244,7 @@ impl<T: Pod> Table<T> {
         let slots = self.slots.get(generation)?;
         Ok(claimed
             .into_iter()
-            .map(|slot| (slot, std::mem::replace(&mut slots[slot], T::zeroed())))
+            .map(|slot| keep(slot, std::mem::replace(&mut slots[slot], T::zeroed())))
             .collect())
     }
 }

@@ -179,7 +179,7 @@ impl Locator {
                 RegionKind::Unknown
             });
         };
-        let linked = self.linked(tasks, space, mapping, at.address);
+        let linked = self.linked(tasks, space, &mapping, at.address);
         let own_kind = mapping.kind;
         let area = match linked {
             Some((file, _)) => Area { kind: RegionKind::Binary, file: Some(file), extent: None },

@@ -1,7 +1,7 @@
 //! A process's address space. The kernel reports no unmapping: a mapping stays until another
 //! takes its place.
 
-use std::{collections::BTreeMap, ops::Range, rc::Rc};
+use std::{cell::Cell, collections::BTreeMap, ops::Range, rc::Rc};
 
 use super::{FileId, MappedFile};
 use crate::profile::RegionKind;
@@ -61,6 +61,8 @@ pub struct Space {
     pub id: u64,
     /// By their ends. A child shares them until it maps something.
     mappings: Rc<BTreeMap<u64, Mapping>>,
+    /// The data and the code that were last found. The next sample is mostly in them too.
+    recent: [Cell<Option<Mapping>>; 2],
     /// Of the first program that was mapped, with its globals, until the heap is found.
     program: Program,
 }
@@ -105,6 +107,7 @@ impl Space {
         if new.start >= new.end {
             return;
         }
+        self.recent = <_>::default();
         let mappings = Rc::make_mut(&mut self.mappings);
         while let Some((_, &old)) =
             mappings.range(new.start + 1..).next().filter(|(_, old)| old.start < new.end)
@@ -123,9 +126,14 @@ impl Space {
         mappings.insert(new.end, new);
     }
 
-    pub fn at(&self, address: u64) -> Option<&Mapping> {
-        let (_, mapping) = self.mappings.range(address.checked_add(1)?..).next()?;
-        (mapping.start <= address).then_some(mapping)
+    #[inline]
+    pub fn at(&self, address: u64) -> Option<Mapping> {
+        let holds = |mapping: &Mapping| (mapping.start..mapping.end).contains(&address);
+        self.recent.iter().find_map(|recent| recent.get().filter(holds)).or_else(|| {
+            let (_, &next) = self.mappings.range(address.checked_add(1)?..).next()?;
+            self.recent[usize::from(next.executable)].set(Some(next));
+            Some(next).filter(holds)
+        })
     }
 
     /// The nearest code before `mapping`, and from it on.
@@ -162,10 +170,12 @@ mod tests {
         fn an_address_has_its_latest_mapping(ranges in prop::collection::vec((0..50_u64, 0..50_u64, 0..1000_u64), 0..20)) {
             let (mut space, file) = (Space::default(), Files::default().intern(MappedFile::default()));
             let all = ranges.iter().map(|&(start, end, offset)| Mapping { start, end, offset, file, kind: RegionKind::File, executable: false, shared: false });
-            all.clone().for_each(|mapping| space.map(mapping));
-            for address in 0..50 {
-                let latest = all.clone().rfind(|mapping| (mapping.start..mapping.end).contains(&address));
-                prop_assert_eq!(space.at(address).map(|found| found.offset_of(address)), latest.map(|found| found.offset_of(address)));
+            for (index, mapping) in all.clone().enumerate() {
+                space.map(mapping);
+                for address in (25..50).chain(0..=25) {
+                    let latest = all.clone().take(index + 1).rfind(|mapping| (mapping.start..mapping.end).contains(&address));
+                    prop_assert_eq!(space.at(address).map(|found| found.offset_of(address)), latest.map(|found| found.offset_of(address)));
+                }
             }
         }
     }
