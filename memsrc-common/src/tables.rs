@@ -21,10 +21,30 @@ pub const ROWS: usize = 1 << ROW_BITS;
 /// Cells in one generation.
 pub const CELLS: usize = 1 << CELL_BITS;
 /// Every class has a spare cell for the samples that found no room, so none is ever dropped.
-pub const SPARE_CELLS: usize = Class::COUNT;
+pub const SPARE_CELLS: usize = Class::COUNT.next_multiple_of(Claims::SLOTS);
 
-/// Each slot of a table has such a counter, which is not zero once the slot is taken.
-pub type Claim = u64;
+/// The counters of a few neighbouring slots, each of which is not zero once its slot is taken.
+/// A CPU adds to one at most once, so none carries into the next.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Claims(pub u64);
+
+impl Claims {
+    /// How many counters there are.
+    pub const SLOTS: usize = 4;
+
+    /// What adds 1 to the counter of `slot`.
+    #[inline(always)]
+    pub const fn unit(slot: usize) -> u64 {
+        1 << (16 * (slot % Self::SLOTS))
+    }
+
+    /// The counter of `slot`, in its units.
+    #[inline(always)]
+    pub const fn of(self, slot: usize) -> u64 {
+        self.0 & (0xffff * Self::unit(slot))
+    }
+}
 
 /// A task's name as the kernel stores it, in words that compare quickly.
 pub type RawName = [u64; 2];

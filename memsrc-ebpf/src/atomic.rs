@@ -2,6 +2,8 @@
 
 use core::arch::asm;
 
+use memsrc_common::tables::Claims;
+
 /// Adds to the counter `OFFSET` bytes after `base`.
 ///
 /// # Safety
@@ -16,15 +18,15 @@ pub unsafe fn add<const OFFSET: usize>(base: *mut u64, amount: u64) {
 /// if none does, the slot stays unused until it is drained.
 ///
 /// # Safety
-/// `claim` points into a map value.
+/// `claims` points into a map value.
 #[inline(always)]
-pub unsafe fn try_claim(claim: *mut u64) -> bool {
+pub unsafe fn try_claim(claims: *mut Claims, slot: usize) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
-        if claim.read_volatile() != 0 {
+        if claims.read_volatile().of(slot) != 0 {
             return false;
         }
-        add::<0>(claim, 1);
-        claim.read_volatile() == 1
+        add::<0>(claims.cast(), Claims::unit(slot));
+        claims.read_volatile().of(slot) == Claims::unit(slot)
     }
 }

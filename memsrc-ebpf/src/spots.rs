@@ -11,7 +11,7 @@ use aya_ebpf::{
 use memsrc_common::{
     sample::Counters,
     spots::{EPOCHS, Focus, Spot, SpotKey, Stack},
-    tables::{Claim, Tag},
+    tables::{Claims, Tag},
 };
 
 use crate::{
@@ -24,11 +24,11 @@ use crate::{
 #[map]
 static SPOT_TABLE: Array<Spot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-static SPOT_CLAIMS: Array<Claim> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static SPOT_CLAIMS: Array<Claims> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static STACK_TABLE: Array<Stack> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
-static STACK_CLAIMS: Array<Claim> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static STACK_CLAIMS: Array<Claims> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static EPOCH_TABLE: Array<u64> = Array::with_max_entries(1, 0);
 

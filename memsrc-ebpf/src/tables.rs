@@ -10,7 +10,7 @@ use aya_log_ebpf::debug;
 use memsrc_common::{
     sample::{Counters, Sample},
     tables::{
-        CELL_BITS, CELLS, Cell, Claim, GENERATIONS, ROW_BITS, ROWS, Row, RowKey, SPARE_CELLS, Tag,
+        CELL_BITS, CELLS, Cell, Claims, GENERATIONS, ROW_BITS, ROWS, Row, RowKey, SPARE_CELLS, Tag,
     },
 };
 
@@ -26,13 +26,13 @@ static ROW_TABLE: Array<Row> = table(ROWS);
 #[map]
 static CELL_TABLE: Array<Cell> = table(CELLS);
 #[map]
-static ROW_CLAIMS: Array<Claim> = table(ROWS);
+static ROW_CLAIMS: Array<Claims> = table(ROWS / Claims::SLOTS);
 #[map]
-static CELL_CLAIMS: Array<Claim> = table(CELLS);
+static CELL_CLAIMS: Array<Claims> = table(CELLS / Claims::SLOTS);
 #[map]
 static SPARE_TABLE: Array<Cell> = table(SPARE_CELLS);
 #[map]
-static SPARE_CLAIMS: Array<Claim> = table(SPARE_CELLS);
+static SPARE_CLAIMS: Array<Claims> = table(SPARE_CELLS / Claims::SLOTS);
 
 /// The generation being filled. Only the loader writes it.
 #[unsafe(no_mangle)]
@@ -85,9 +85,11 @@ pub fn probes(hash: u64, bits: u8) -> impl Iterator<Item = usize> {
 }
 
 #[inline(always)]
-pub fn try_claim(claims: &Array<Claim>, index: u32) -> bool {
+#[expect(clippy::cast_possible_truncation, reason = "it is 4")]
+pub fn try_claim(claims: &Array<Claims>, index: u32) -> bool {
+    let claims = claims.get_ptr_mut(index / Claims::SLOTS as u32);
     // SAFETY: a map value.
-    claims.get_ptr_mut(index).is_some_and(|claim| unsafe { atomic::try_claim(claim) })
+    claims.is_some_and(|claims| unsafe { atomic::try_claim(claims, index as usize) })
 }
 
 /// One copy of the tables.

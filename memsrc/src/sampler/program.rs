@@ -11,7 +11,7 @@ use aya_log::EbpfLogger;
 use memsrc_common::{
     config::Config,
     spots::{EPOCHS, Focus},
-    tables::{CpuCounts, PID_WORDS, pid_bit},
+    tables::{Claims, CpuCounts, PID_WORDS, pid_bit},
 };
 use perf_event_open_sys::bindings as sys;
 use rustix::io::Errno;
@@ -68,6 +68,8 @@ impl Loaded {
         let spots = config.spots;
         let [spot_slots, stack_slots] =
             [spots.spot_bits, spots.stack_bits].map(|bits| if bits == 0 { 1 } else { 2 << bits });
+        #[expect(clippy::cast_possible_truncation, reason = "it is 4")]
+        let claims = |slots: u32| slots.div_ceil(Claims::SLOTS as u32);
         let mut object = OBJECT.to_vec();
         kernel.link(&mut object);
 
@@ -93,9 +95,9 @@ impl Loaded {
                 if log::log_enabled!(log::Level::Debug) { LOG_RING_BYTES } else { 1 },
             )
             .map_max_entries("SPOT_TABLE", spot_slots)
-            .map_max_entries("SPOT_CLAIMS", spot_slots)
+            .map_max_entries("SPOT_CLAIMS", claims(spot_slots))
             .map_max_entries("STACK_TABLE", stack_slots)
-            .map_max_entries("STACK_CLAIMS", stack_slots)
+            .map_max_entries("STACK_CLAIMS", claims(stack_slots))
             .map_max_entries("EPOCH_TABLE", if spots.spot_bits == 0 { 1 } else { EPOCHS })
             .load(&object)
             .refused(host, "create the maps")?;

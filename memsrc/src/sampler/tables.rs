@@ -19,7 +19,7 @@ use memsrc_common::{
     config::{Config, Keys, Switch},
     sample::{Class, Counters},
     spots::{Spot, Stack},
-    tables::{CELLS, Cell, Claim, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS, Tag},
+    tables::{CELLS, Cell, Claims, GENERATIONS, ROWS, Row, RowKey, SPARE_CELLS, Tag},
 };
 use rustc_hash::FxHashMap;
 
@@ -28,9 +28,6 @@ use crate::{
     names::Cgroups,
     profile::{Cgroup, Name, Operations, Owner, Process, Sink},
 };
-
-const CLAIMS_AT_ONCE: usize = 16;
-const _: () = assert!(SPARE_CELLS.is_multiple_of(CLAIMS_AT_ONCE));
 
 pub struct Tables {
     rows: Table<Row>,
@@ -211,12 +208,15 @@ fn in_slot<T>(table: &[(usize, T)], slot: usize) -> Option<&T> {
 /// A table's slots, and their claims.
 struct Table<T> {
     slots: Generations<T>,
-    claims: Generations<Claim>,
+    claims: Generations<Claims>,
 }
 
 impl<T: Pod> Table<T> {
     fn new(slots: Map, claims: Map, size: usize) -> Self {
-        Self { slots: Generations::new(slots, size), claims: Generations::new(claims, size) }
+        Self {
+            slots: Generations::new(slots, size),
+            claims: Generations::new(claims, size / Claims::SLOTS),
+        }
     }
 
     /// Frees the claimed slots of an idle generation, and returns what `keep` makes of each one's
@@ -227,15 +227,11 @@ impl<T: Pod> Table<T> {
         keep: impl Fn(usize, T) -> U,
     ) -> Result<Vec<U>, MapError> {
         let mut claimed = Vec::new();
-        // Most are free, and a group of them is passed over in a few instructions.
-        let (groups, _) = self.claims.get(generation)?.as_chunks_mut::<CLAIMS_AT_ONCE>();
-        for (index, group) in groups
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, group)| group.iter().fold(0, |any, claim| any | claim) != 0)
-        {
-            let slots = (index * CLAIMS_AT_ONCE..).zip(std::mem::take(group));
-            claimed.extend(slots.filter_map(|(slot, claim)| (claim != 0).then_some(slot)));
+        for (index, claims) in self.claims.get(generation)?.iter_mut().enumerate() {
+            if claims.0 != 0 {
+                let (claims, slots) = (std::mem::take(claims), index * Claims::SLOTS..);
+                claimed.extend(slots.take(Claims::SLOTS).filter(|&slot| claims.of(slot) != 0));
+            }
         }
         if claimed.is_empty() {
             return Ok(Vec::new());
