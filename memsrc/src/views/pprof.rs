@@ -20,6 +20,8 @@ use crate::{
     text::harmless,
 };
 
+const SAMPLES_AT_ONCE: usize = 1024;
+
 /// Strings are indices into `strings`, and ids count from 1.
 #[derive(Message)]
 struct Profile {
@@ -113,6 +115,7 @@ fn index<T: std::hash::Hash + Eq>(set: &mut IndexSet<T>, item: T) -> u64 {
 }
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let mut gzip = GzEncoder::new(out, Compression::fast());
     let mut strings = IndexSet::from([String::new()]);
     let mut text = |text: &str| index(&mut strings, harmless(text).into());
     let (mut frames, mut samples) = (IndexSet::<Frame>::new(), Vec::new());
@@ -163,6 +166,11 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
                 labels: [&own[..], &names].concat(),
             });
         }
+        // Messages that follow each other read as one, so the samples need not all be held.
+        if samples.len() >= SAMPLES_AT_ONCE {
+            let part = Profile { samples: std::mem::take(&mut samples), ..Profile::default() };
+            gzip.write_all(&part.encode_to_vec())?;
+        }
     }
 
     let (mut binaries, mut functions) = (IndexSet::<Rc<str>>::new(), IndexSet::new());
@@ -200,7 +208,6 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         comments: comments.map(|comment| text(&comment)).collect(),
         strings: strings.into_iter().collect(),
     };
-    let mut gzip = GzEncoder::new(out, Compression::fast());
     gzip.write_all(&profile.encode_to_vec())?;
     gzip.try_finish()
 }

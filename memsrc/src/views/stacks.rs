@@ -113,7 +113,7 @@ pub fn write_svg(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     // The library adds up in 64 bits.
     let scale = 1 + (stacks.iter().map(|(_, weight)| weight).sum::<u128>() >> 62);
     // It takes a line that starts with `#` for a comment, and XML has no room for two code points.
-    let line = |(stack, weight): &(String, u128)| {
+    let line = |(stack, weight): (String, u128)| {
         format!(
             "{}{} {}",
             if stack.starts_with('#') { "'" } else { "" },
@@ -121,7 +121,7 @@ pub fn write_svg(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             weight.div_ceil(scale)
         )
     };
-    let mut lines: Vec<_> = stacks.iter().map(line).collect();
+    let mut lines: Vec<_> = stacks.into_iter().map(line).collect();
     if lines.is_empty() {
         lines.push("(no samples) 1".into());
     }
