@@ -156,4 +156,13 @@ impl Interest {
     pub fn needs_data(&self) -> bool {
         self.line_size.is_some() || self.keys.iter().any(|key| key.needs_data())
     }
+
+    /// The bits that matter of a sample's code address, and of its data address.
+    pub fn masks(&self) -> (u64, u64) {
+        /// No mapping starts inside one of these.
+        const PAGE: u64 = 4096;
+        let exact = self.line_size.is_some() || self.keys.contains(&Key::Object);
+        let mask = |needed, granule: u64| if needed { granule.wrapping_neg() } else { 0 };
+        (mask(self.needs_code(), 1), mask(self.needs_data(), if exact { 1 } else { PAGE }))
+    }
 }

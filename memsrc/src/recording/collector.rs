@@ -1,30 +1,32 @@
-//! Adds accesses up by owner. Two small caches keep most of them from any hash table.
+//! Adds accesses up by owner. Small caches keep most of them from any hash table.
 
-use std::{hash::BuildHasher, rc::Rc};
+use std::rc::Rc;
 
 use indexmap::IndexSet;
 use memsrc_common::{
     Level, Op,
     data_src::DataSrc,
     latency::Bucket,
-    sample::{Counters, Sample},
+    sample::{Amounts, Counters, Sample},
     tables::Tag,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Request, order::Consumer, parser::Access, roles::Role, sample::Fields};
+use super::{Request, cache::Cache, order::Consumer, parser::Access, roles::Role, sample::Fields};
 use crate::{
     lines::Touch,
-    profile::{ByOwner, Key, Owner, Profile, Sink, Site, Tally},
+    profile::{ByOwner, Interest, Key, Owner, Profile, Sink, Site, Tally},
     sites::Sites,
     symbols::{Location, Whereabouts},
     tasks::{Change, TaskId},
 };
 
 const CACHED_ROWS: usize = 1 << 14;
+const CACHED_SITES: usize = 1 << 15;
 const CACHED_WORDS: usize = 1 << 10;
 /// As many as fit a table of 32 MiB.
 const MOST_CELLS: usize = 450_000;
+const MOST_PENDING: usize = 256;
 const MOST_LOCATIONS: usize = 450_000;
 
 #[derive(Default)]
@@ -36,19 +38,23 @@ struct Row {
 }
 
 /// All that an access's owner depends on.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Identity {
     task: (u32, u32),
     cpu: u32,
     cgroup: u64,
+    tasks_version: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct CachedRow {
-    identity: Identity,
-    /// One more than the version of the tasks at the time.
-    version: u64,
+/// All that the row for an access's site depends on, unless that has a stack.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Origin {
     row: usize,
+    pid: u32,
+    is_own: bool,
+    ip: u64,
+    address: u64,
+    mappings_version: u64,
 }
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -72,18 +78,27 @@ pub struct Collector {
     /// The row for a row without a site, and a site.
     located: FxHashMap<(usize, usize), usize>,
     rows: ByOwner<Row>,
-    cached_rows: Box<[CachedRow]>,
+    cached_rows: Cache<Identity, usize, CACHED_ROWS>,
+    cached_sites: Option<Cache<Origin, usize, CACHED_SITES>>,
+    /// For an origin's code and data.
+    masks: (u64, u64),
     /// A few dozen words make up a recording, and which comes next defeats branch prediction.
-    cached_words: Box<[(Role, u64, Option<Sample>)]>,
+    cached_words: Cache<(u64, Role), Option<Sample>, CACHED_WORDS>,
     /// By their [`Tag`]. One lookup here is much cheaper than the two searches in a tally.
     cells: FxHashMap<u64, Counters>,
+    /// Samples on their way there. In a loop of their own, their cache misses overlap.
+    pending: Vec<(Tag, Amounts)>,
 }
 
 impl Collector {
     pub fn new(request: Request, sites: Sites) -> Self {
         let keys = &request.keys;
+        let interest = Interest { keys: keys.clone(), ..Interest::default() };
+        let caches_sites = !interest.is_empty() && !keys.contains(&Key::Stack);
         Self {
             sites,
+            cached_sites: caches_sites.then(Cache::new),
+            masks: interest.masks(),
             located: FxHashMap::default(),
             named: IndexSet::default(),
             site_of: FxHashMap::default(),
@@ -96,9 +111,10 @@ impl Collector {
                 histograms: !keys.contains(&Key::Stack),
             },
             rows: ByOwner::default(),
-            cached_rows: vec![CachedRow::default(); CACHED_ROWS].into(),
-            cached_words: vec![(Role::Mixed, 0, None); CACHED_WORDS].into(),
+            cached_rows: Cache::new(),
+            cached_words: Cache::new(),
             cells: FxHashMap::default(),
+            pending: Vec::with_capacity(MOST_PENDING),
             request,
         }
     }
@@ -110,15 +126,12 @@ impl Collector {
             task: (pid, tid),
             cpu: if self.parts.cpu { access.fields.cpu } else { 0 },
             cgroup: access.fields.cgroup,
+            tasks_version: self.sites.tasks.version,
         };
-        let (slot, version) = (slot::<CACHED_ROWS>(identity), self.sites.tasks.version + 1);
-        let cached = self.cached_rows[slot];
-        if cached.version == version && cached.identity == identity {
-            return cached.row;
-        }
-        let row = self.row_of(self.owner(identity));
-        self.cached_rows[slot] = CachedRow { identity, version, row };
-        row
+        self.cached_rows.get(identity).unwrap_or_else(|| {
+            let row = self.row_of(self.owner(identity));
+            self.cached_rows.set(identity, row)
+        })
     }
 
     fn row_of(&mut self, owner: Owner) -> usize {
@@ -165,6 +178,22 @@ impl Collector {
         if locator.keys.is_empty() {
             return row;
         }
+        let origin = Origin {
+            row,
+            pid: at.pid,
+            is_own: at.is_own,
+            ip: at.ip & self.masks.0,
+            address: at.address & self.masks.1,
+            mappings_version: tasks.mappings_version,
+        };
+        self.cached_sites.as_ref().and_then(|cache| cache.get(origin)).unwrap_or_else(|| {
+            let row = self.row_of_site(row, at);
+            self.cached_sites.as_mut().map_or(row, |cache| cache.set(origin, row))
+        })
+    }
+
+    fn row_of_site(&mut self, row: usize, at: Whereabouts<'_>) -> usize {
+        let Sites { tasks, locator, .. } = &mut self.sites;
         let location = locator.locate(tasks, at);
         if self.site_of.len() == MOST_LOCATIONS {
             self.site_of.clear();
@@ -176,13 +205,14 @@ impl Collector {
         if let Some(&located) = self.located.get(&(row, site)) {
             return located;
         }
+        let Some((owner, _)) = self.rows.get_index(row) else { return row };
         let owner = Owner { site: Some(self.named[site].clone()), ..owner.clone() };
         let located = self.row_of(owner);
         self.located.insert((row, site), located);
         located
     }
 
-    fn owner(&self, Identity { task: (pid, tid), cpu, cgroup }: Identity) -> Owner {
+    fn owner(&self, Identity { task: (pid, tid), cpu, cgroup, .. }: Identity) -> Owner {
         let parts = &self.parts;
         Owner {
             process: parts.process.then(|| self.sites.tasks.process(pid)),
@@ -198,11 +228,9 @@ impl Collector {
 
     #[inline]
     fn decode(&mut self, &Access { role, fields, memory, .. }: &Access) -> Option<Sample> {
-        let cached = &mut self.cached_words[slot::<CACHED_WORDS>(fields.data_src ^ role as u64)];
-        if (cached.0, cached.1) != (role, fields.data_src) {
-            *cached = (role, fields.data_src, role.decode(DataSrc(fields.data_src)));
-        }
-        let sample = cached.2?;
+        let (cache, key) = (&mut self.cached_words, (fields.data_src, role));
+        let sample =
+            cache.get(key).unwrap_or_else(|| cache.set(key, role.decode(DataSrc(key.0))))?;
         let level = match (memory, sample.op, sample.level) {
             (Some(level), Op::Fault, _)
             | (Some(level @ Level::Cxl), _, Level::Dram | Level::RemoteDram)
@@ -213,16 +241,26 @@ impl Collector {
 
     #[inline]
     fn add(&mut self, row: usize, sample: &Sample) {
-        let (mut class, counters) = (sample.class(), sample.amounts().counters());
+        let mut class = sample.class();
         if !self.parts.histograms {
             class.bucket = Bucket::NONE;
         }
-        let cell = self.cells.entry(Tag::new(row, class.index()).0).or_default();
-        match cell.checked_add(&counters) {
-            Some(sum) => *cell = sum,
-            None => self.rows[row].tally.add(class, &counters),
+        self.pending.push((Tag::new(row, class.index()), sample.amounts()));
+        if self.pending.len() == MOST_PENDING {
+            self.add_pending();
         }
-        if self.cells.len() == MOST_CELLS {
+    }
+
+    fn add_pending(&mut self) {
+        for (tag, amounts) in self.pending.drain(..) {
+            let (cell, counters) = (self.cells.entry(tag.0).or_default(), amounts.counters());
+            if let Some(sum) = cell.checked_add(&counters) {
+                *cell = sum;
+            } else if let Some((row, class)) = tag.parts() {
+                self.rows[row].tally.add(class, &counters);
+            }
+        }
+        if self.cells.len() >= MOST_CELLS {
             self.settle();
         }
     }
@@ -241,9 +279,11 @@ impl Collector {
 
     /// Takes out the profile, and for each of its owners the samples that touched no memory.
     pub fn take(&mut self) -> (Profile, ByOwner<u64>) {
+        self.add_pending();
         self.settle();
         (self.cells, self.located) = <_>::default();
         self.sites.tasks.version += 1;
+        self.sites.tasks.mappings_version += 1;
         let (mut profile, mut not_memory) = (Profile::default(), ByOwner::default());
         for (mut owner, row) in std::mem::take(&mut self.rows) {
             // `--tail-synthesize` names the tasks that were there before only at the end.
@@ -299,10 +339,4 @@ impl Consumer for Collector {
             }
         }
     }
-}
-
-#[inline]
-#[expect(clippy::cast_possible_truncation, reason = "it is below `SLOTS`")]
-fn slot<const SLOTS: usize>(key: impl std::hash::Hash) -> usize {
-    FxBuildHasher.hash_one(key) as usize % SLOTS
 }

@@ -3,6 +3,7 @@
 //! One thread cuts the `file` into `frames` and has the `parser` make batches of them. The other
 //! puts those in `order` for the `collector`.
 
+mod cache;
 mod changes;
 mod collector;
 mod cursor;
@@ -51,8 +52,10 @@ use crate::{
     symbols::Origin,
 };
 
-/// How many reads the parser may be ahead.
-const QUEUE_LENGTH: usize = 16;
+/// Waking the other thread costs about as much as a batch.
+const BATCHES_AT_ONCE: usize = 4;
+/// How many times as many the parser may be ahead.
+const QUEUE_LENGTH: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -150,14 +153,17 @@ fn parse(
 ) -> Result<()> {
     let mut waiting: BinaryHeap<_> = (0..files.len()).map(|index| Reverse((0, index))).collect();
     let (alone, mut bytes) = (files.len() == 1, 0);
+    let send = |parser: &mut Parser<'_>, at_least| {
+        if parser.ready.len() >= at_least {
+            _ = sender.send(take_batches(parser, alone));
+        }
+    };
     while let Some(Reverse((_, index))) = waiting.pop() {
         let before = files[index].position();
         let more = files[index].pump(|record| {
             parser.record(record)?;
-            // One compressed record can hold millions.
-            if parser.ready.len() >= QUEUE_LENGTH {
-                send(parser, alone, &sender);
-            }
+            // Not after the read, since one compressed record can hold millions.
+            send(parser, BATCHES_AT_ONCE);
             Ok(())
         })?;
         if more {
@@ -165,7 +171,6 @@ fn parse(
         } else {
             parser.end_batch();
         }
-        send(parser, alone, &sender);
         bytes += files[index].position() - before;
         progress(bytes.saturating_sub(parser.payloads.bytes));
     }
@@ -173,24 +178,23 @@ fn parse(
     bytes = bytes.saturating_sub(payloads.bytes);
     let read = payloads.read(|payload, piece, reached| {
         let last = parser.trace(payload, piece, reached);
-        send(parser, alone, &sender);
+        send(parser, BATCHES_AT_ONCE);
         bytes += piece.len() as u64;
         progress(bytes);
         last
     });
+    send(parser, 1);
     read.cannot("read the trace")
 }
 
-fn send(parser: &mut Parser<'_>, alone: bool, sender: &SyncSender<Vec<Batch>>) {
+fn take_batches(parser: &mut Parser<'_>, alone: bool) -> Vec<Batch> {
     // A round says nothing about other files, nor about a trace, which is read last.
     let traced = parser.header.has_spe;
     for batch in &mut parser.ready {
         batch.ends_round &= alone && !traced;
         batch.awaits_trace = traced;
     }
-    if !parser.ready.is_empty() {
-        _ = sender.send(std::mem::take(&mut parser.ready));
-    }
+    std::mem::take(&mut parser.ready)
 }
 
 fn damaged(name: &str, offset: u64, fault: Fault) -> Error {

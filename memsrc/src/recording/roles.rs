@@ -31,7 +31,7 @@ const IBS_L3MISSONLY: u64 = 1 << 16;
 const IBS_CNT_CTL: u64 = 1 << 19;
 
 /// What an event's samples are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Loads,
     Stores,

@@ -6,7 +6,7 @@ use memsrc_common::{Level, Op};
 use perf_event_open_sys::bindings::{self as sys, PERF_SAMPLE_IDENTIFIER};
 use testbed::{
     pmu::{AMD, DRAM_LOAD, INTEL, NEOVERSE, NOT_MEMORY, mix},
-    recording::{Event, Sample, Style, Writer, spe},
+    recording::{Event, Mapping, Sample, Style, Writer, spe},
 };
 
 use super::*;
@@ -184,6 +184,26 @@ fn names_follow_time_and_not_the_order_of_the_file() {
         "9 9  : 1",
     ];
     assert_eq!(names(&read(&bytes, &[Key::Tid]).unwrap()), expected);
+}
+
+#[test]
+fn an_address_means_what_its_process_has_mapped_there_at_the_time() {
+    let bytes = record(PLAIN, &[Event::LOADS], |file| {
+        let mapping = |path| Mapping { start: 0x1000, size: 0x1000, path, ..Mapping::default() };
+        let at = |time, pid| Sample { address: 0x1008, ..load(time, [pid; 2]) };
+        file.map(1, 7, &mapping("/first"));
+        file.map(1, 8, &mapping("/other"));
+        for sample in [at(2, 7), at(3, 8), at(4, 7)] {
+            file.sample(0, &sample);
+        }
+        file.map(5, 7, &mapping("/second"));
+        file.sample(0, &at(6, 7));
+    });
+    let owners = read(&bytes, &[Key::Mapping]).unwrap().profile.owners;
+    let found = owners.iter().map(|(owner, tally)| {
+        (&*owner.site.as_ref().unwrap().region.as_ref().unwrap().name, tally.samples())
+    });
+    assert_eq!(found.collect::<Vec<_>>(), [("/first", 2), ("/other", 1), ("/second", 1)]);
 }
 
 #[test]

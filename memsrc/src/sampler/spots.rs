@@ -21,17 +21,10 @@ use crate::{
 
 /// With more locations than this, names are looked up without waiting for the end.
 const MOST_UNNAMED: usize = 1 << 17;
-/// No mapping starts inside one of these.
-const PAGE: u64 = 4096;
 
 pub fn focus(interest: &Interest) -> Focus {
-    let exact = interest.line_size.is_some() || interest.keys.contains(&Key::Object);
-    let mask = |needed, granule: u64| if needed { granule.wrapping_neg() } else { 0 };
-    Focus::new(
-        interest.pid,
-        mask(interest.needs_code(), 1),
-        mask(interest.needs_data(), if exact { 1 } else { PAGE }),
-    )
+    let (code_mask, data_mask) = interest.masks();
+    Focus::new(interest.pid, code_mask, data_mask)
 }
 
 pub struct Spots {

@@ -74,46 +74,56 @@ impl Packets {
             }
             return Some(start);
         }
-        let size = 1 << (header >> 4 & 3);
-        let value = match bytes.get(start..).and_then(<[u8]>::first_chunk) {
-            Some(word) => u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * size),
-            None => bytes
-                .get(start..start + size)?
-                .iter()
-                .rev()
-                .fold(0, |value, &byte| value << 8 | u64::from(byte)),
+        let (record, mut length) = (&mut self.record, start);
+        // Called in each arm, where the size is a constant that the next packet need not wait for.
+        let mut payload = || {
+            let size = 1 << (header >> 4 & 3);
+            length += size;
+            little_endian(bytes.get(start..)?, size)
         };
-        let record = &mut self.record;
         match (header, high_index) {
             (0xb0, 0) => {
+                let value = payload()?;
                 // Its top bits are the exception level.
                 record.in_kernel = value >> 61 & 3 != 0;
                 record.ip = value & ADDRESS_BITS | if record.in_kernel { !ADDRESS_BITS } else { 0 };
             }
             // The top byte is a tag.
-            (0xb2, 0) => record.address = (value.cast_signed() << 8 >> 8).cast_unsigned(),
-            (0x98, 0) => record.latency = value as u32,
+            (0xb2, 0) => record.address = (payload()?.cast_signed() << 8 >> 8).cast_unsigned(),
+            (0x98, 0) => record.latency = payload()? as u32,
             (0x49, _) => {
+                let value = payload()?;
                 record.op = Some(if value & 1 == 0 { Op::Load } else { Op::Store });
                 record.atomic = value & 0xe2 == 2 && value & 0b1100 != 0;
             }
-            (0x42 | 0x52 | 0x62 | 0x72, _) => record.events = value,
-            (0x43 | 0x53, _) => record.source = Some(value as u16),
-            (0x64 | 0x65, _) => record.tid = Some(value as u32),
+            (0x42 | 0x52 | 0x62 | 0x72, _) => record.events = payload()?,
+            (0x43 | 0x53, _) => record.source = Some(payload()? as u16),
+            (0x64 | 0x65, _) => record.tid = Some(payload()? as u32),
             (0x71, _) => {
-                record.ticks = Some(value);
+                record.ticks = Some(payload()?);
                 self.end(each);
             }
             // Later versions add packets, which say their size in the same way.
-            _ => {}
+            _ => _ = payload()?,
         }
-        Some(start + size)
+        Some(length)
     }
 
     fn end(&mut self, each: &mut impl FnMut(&Record)) {
         let record = std::mem::take(&mut self.record);
         if std::mem::take(&mut self.is_broken) { self.broken += 1 } else { each(&record) }
     }
+}
+
+/// The number in the first `size` of `bytes`, if there are that many.
+#[inline]
+fn little_endian(bytes: &[u8], size: usize) -> Option<u64> {
+    Some(match bytes.first_chunk() {
+        Some(word) => u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * size),
+        None => {
+            bytes.get(..size)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+        }
+    })
 }
 
 /// The zeros that `bytes` start with, up to 32 and at least one.

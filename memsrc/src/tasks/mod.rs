@@ -108,6 +108,8 @@ pub struct Tasks {
     pub kernel: Option<RecordedKernel>,
     /// How many changes there have been to who a task is.
     pub version: u64,
+    /// And to what an address of a task means.
+    pub mappings_version: u64,
     spaces_so_far: u64,
     on_cpu: FxHashMap<u32, TaskId>,
     /// The process whose command is followed.
@@ -121,6 +123,7 @@ impl Tasks {
             change,
             Change::Mapped { .. } | Change::Exited(_) | Change::Switched { .. }
         ));
+        self.mappings_version += u64::from(!matches!(change, Change::Switched { .. }));
         match change {
             Change::Forked { child, parent, inherits } => {
                 let (name, inherited) = (self.thread_name(parent), self.thread(parent.tid));
