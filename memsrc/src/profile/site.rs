@@ -159,7 +159,7 @@ impl Interest {
 
     /// The bits that matter of a sample's code address, and of its data address.
     pub fn masks(&self) -> (u64, u64) {
-        /// No mapping starts inside one of these.
+        /// All of one of these is in the same region.
         const PAGE: u64 = 4096;
         let exact = self.line_size.is_some() || self.keys.contains(&Key::Object);
         let mask = |needed, granule: u64| if needed { granule.wrapping_neg() } else { 0 };

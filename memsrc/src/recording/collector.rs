@@ -48,7 +48,7 @@ struct Identity {
 
 /// All that the row for an access's site depends on, unless that has a stack.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Origin {
+struct SiteKey {
     row: usize,
     pid: u32,
     is_own: bool,
@@ -79,9 +79,9 @@ pub struct Collector {
     located: FxHashMap<(usize, usize), usize>,
     rows: ByOwner<Row>,
     cached_rows: Cache<Identity, usize, CACHED_ROWS>,
-    cached_sites: Option<Cache<Origin, usize, CACHED_SITES>>,
-    /// For an origin's code and data.
-    masks: (u64, u64),
+    cached_sites: Option<Cache<SiteKey, usize, CACHED_SITES>>,
+    code_mask: u64,
+    data_mask: u64,
     /// A few dozen words make up a recording, and which comes next defeats branch prediction.
     cached_words: Cache<(u64, Role), Option<Sample>, CACHED_WORDS>,
     /// By their [`Tag`]. One lookup here is much cheaper than the two searches in a tally.
@@ -94,11 +94,13 @@ impl Collector {
     pub fn new(request: Request, sites: Sites) -> Self {
         let keys = &request.keys;
         let interest = Interest { keys: keys.clone(), ..Interest::default() };
+        let (code_mask, data_mask) = interest.masks();
         let caches_sites = !interest.is_empty() && !keys.contains(&Key::Stack);
         Self {
             sites,
             cached_sites: caches_sites.then(Cache::new),
-            masks: interest.masks(),
+            code_mask,
+            data_mask,
             located: FxHashMap::default(),
             named: IndexSet::default(),
             site_of: FxHashMap::default(),
@@ -178,17 +180,17 @@ impl Collector {
         if locator.keys.is_empty() {
             return row;
         }
-        let origin = Origin {
+        let key = SiteKey {
             row,
             pid: at.pid,
             is_own: at.is_own,
-            ip: at.ip & self.masks.0,
-            address: at.address & self.masks.1,
+            ip: at.ip & self.code_mask,
+            address: at.address & self.data_mask,
             mappings_version: tasks.mappings_version,
         };
-        self.cached_sites.as_ref().and_then(|cache| cache.get(origin)).unwrap_or_else(|| {
+        self.cached_sites.as_ref().and_then(|cache| cache.get(key)).unwrap_or_else(|| {
             let row = self.row_of_site(row, at);
-            self.cached_sites.as_mut().map_or(row, |cache| cache.set(origin, row))
+            self.cached_sites.as_mut().map_or(row, |cache| cache.set(key, row))
         })
     }
 

@@ -54,7 +54,7 @@ use crate::{
 
 /// Waking the other thread costs about as much as a batch.
 const BATCHES_AT_ONCE: usize = 4;
-/// How many times as many the parser may be ahead.
+/// How many such groups the parser may be ahead.
 const QUEUE_LENGTH: usize = 4;
 
 #[derive(Clone, Debug, Default)]
@@ -162,7 +162,7 @@ fn parse(
         let before = files[index].position();
         let more = files[index].pump(|record| {
             parser.record(record)?;
-            // Not after the read, since one compressed record can hold millions.
+            // After each, since one compressed record can hold millions.
             send(parser, BATCHES_AT_ONCE);
             Ok(())
         })?;

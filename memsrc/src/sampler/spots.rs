@@ -84,13 +84,13 @@ impl Spots {
         let changes_before = |spot: &Spot| changes.partition_point(|&(time, _)| time <= spot.time);
         let mut spots: Vec<_> =
             drained.spots().iter().map(|spot| (changes_before(spot), spot)).collect();
-        spots.sort_unstable_by_key(|&(changes, _)| changes);
+        spots.sort_unstable_by_key(|&(before, _)| before);
         let mut changes = changes.into_iter().peekable();
         let mut indices = FxHashMap::default();
         let Sites { tasks, locator, lines } = &mut self.sites;
         let mut chain = Vec::new();
         for (_, spot) in spots {
-            let Some((row, class)) = drained.wanted(spot.key.tag) else { continue };
+            let Some((row, class)) = drained.row_and_class(spot.key.tag) else { continue };
             while let Some((time, change)) = changes.next_if(|&(time, _)| time <= spot.time) {
                 tasks.apply(time, change);
             }

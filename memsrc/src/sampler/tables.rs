@@ -130,9 +130,9 @@ impl Drained {
         &self.spots
     }
 
-    /// The slot of the row and the class, if that is of an operation that is wanted.
+    /// The row is a slot. Operations that were not asked for have neither.
     #[inline]
-    pub fn wanted(&self, tag: Tag) -> Option<(usize, Class)> {
+    pub fn row_and_class(&self, tag: Tag) -> Option<(usize, Class)> {
         tag.parts().filter(|(_, class)| self.operations.include(class.op))
     }
 
@@ -169,11 +169,11 @@ impl Drained {
         ))
     }
 
-    /// The samples of the processes that it `picks` which got no spot.
-    pub fn samples_in_cells(&self, picks: impl Fn(u32) -> bool) -> u64 {
-        let row = |cell: &Cell| in_slot(&self.rows, self.wanted(cell.tag)?.0);
+    /// The samples of the processes that `wanted` picks which got no spot.
+    pub fn samples_in_cells(&self, wanted: impl Fn(u32) -> bool) -> u64 {
+        let row = |cell: &Cell| in_slot(&self.rows, self.row_and_class(cell.tag)?.0);
         let cells =
-            self.cells.iter().filter(|cell| row(cell).is_some_and(|row| picks(row.key.pid)));
+            self.cells.iter().filter(|cell| row(cell).is_some_and(|row| wanted(row.key.pid)));
         cells.map(|cell| cell.counters.samples).sum()
     }
 
@@ -183,7 +183,7 @@ impl Drained {
         let mut wanted = self
             .cells
             .iter()
-            .filter_map(|cell| Some((self.wanted(cell.tag)?, &cell.counters)))
+            .filter_map(|cell| Some((self.row_and_class(cell.tag)?, &cell.counters)))
             .peekable();
         let cgroups = cgroups.filter(|_| self.keys.cgroup.on());
         // A loop of its own, in which the cache misses overlap.

@@ -108,9 +108,10 @@ impl Binary {
             .wrapping_add(segment.in_file.start)
             .wrapping_sub(segment.in_memory.start);
         let linked = address.wrapping_sub(bias);
-        // `address` may be just the start of its page.
+        // All of a page gets one answer, since often only its start is known.
+        let page = |address: u64| address & !0xfff;
         let holds = |segment: &Segment| {
-            (segment.in_memory.start & !0xfff..segment.in_memory.end).contains(&linked)
+            (page(segment.in_memory.start)..segment.in_memory.end).contains(&page(linked))
         };
         self.segments.iter().any(holds).then_some(linked)
     }
@@ -196,4 +197,32 @@ fn checksum(mut file: &File) -> io::Result<u32> {
     let mut reader = flate2::CrcReader::new(file);
     io::copy(&mut reader, &mut io::sink())?;
     Ok(reader.crc().sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        profile::RegionKind,
+        tasks::{Files, MappedFile},
+    };
+
+    #[test]
+    fn the_page_in_which_the_globals_end_is_all_the_binarys() {
+        let file = Rc::new(File::open("/proc/self/exe").unwrap());
+        let binary = Binary::new("", file, None, Vec::new()).unwrap();
+        let text = binary.segments.iter().find(|segment| segment.executable).unwrap();
+        let code = Mapping {
+            start: text.in_memory.start,
+            end: text.in_memory.end,
+            offset: text.in_file.start,
+            file: Files::default().intern(MappedFile::default()),
+            kind: RegionKind::File,
+            executable: true,
+            shared: false,
+        };
+        let last = (binary.segments.last().unwrap().in_memory.end - 1) | 0xfff;
+        assert_eq!(binary.address_beside(&code, last), Some(last));
+        assert_eq!(binary.address_beside(&code, last + 1), None);
+    }
 }

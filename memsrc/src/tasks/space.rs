@@ -61,7 +61,7 @@ pub struct Space {
     pub id: u64,
     /// By their ends. A child shares them until it maps something.
     mappings: Rc<BTreeMap<u64, Mapping>>,
-    /// The data and the code that were last found. The next sample is mostly in them too.
+    /// The data and the code that the last searches led to. The next sample is mostly in them.
     recent: [Cell<Option<Mapping>>; 2],
     /// Of the first program that was mapped, with its globals, until the heap is found.
     program: Program,
