@@ -21,7 +21,7 @@ pub use report::{Report, Row, Sort};
 pub use run::{Lost, Machine, Run};
 pub use sampling::{Operations, Rate, Reported, Sampling, Source};
 pub use scope::{Mode, Scope, Selector};
-pub use site::{Frame, Frames, Interest, Region, RegionKind, Site, Symbol, file_name};
+pub use site::{Frame, Frames, Interest, PAGE_MASK, Region, RegionKind, Site, Symbol, file_name};
 pub use tally::{Counts, Latency, Tally, entry};
 
 /// In the order of insertion. Owners leave the kernel's tables in the same order each time, so

@@ -9,6 +9,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::Key;
 
+/// Addresses that agree in these bits are in the same [`Region`].
+pub const PAGE_MASK: u64 = !0xfff;
+
 /// A function or a variable. Code that cannot be named goes by its file and offset.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol {
@@ -159,10 +162,8 @@ impl Interest {
 
     /// The bits that matter of a sample's code address, and of its data address.
     pub fn masks(&self) -> (u64, u64) {
-        /// All of one of these is in the same region.
-        const PAGE: u64 = 4096;
-        let exact = self.line_size.is_some() || self.keys.contains(&Key::Object);
-        let mask = |needed, granule: u64| if needed { granule.wrapping_neg() } else { 0 };
-        (mask(self.needs_code(), 1), mask(self.needs_data(), if exact { 1 } else { PAGE }))
+        let is_exact = self.line_size.is_some() || self.keys.contains(&Key::Object);
+        let data = if is_exact { u64::MAX } else { PAGE_MASK };
+        (if self.needs_code() { u64::MAX } else { 0 }, if self.needs_data() { data } else { 0 })
     }
 }

@@ -13,7 +13,11 @@ use std::{
 
 use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
 
-use crate::{host::Root, profile::file_name, tasks::Mapping};
+use crate::{
+    host::Root,
+    profile::{PAGE_MASK, file_name},
+    tasks::Mapping,
+};
 
 pub type Elf<'a> = object::File<'a, &'a ReadCache<&'a File>>;
 
@@ -109,9 +113,9 @@ impl Binary {
             .wrapping_sub(segment.in_memory.start);
         let linked = address.wrapping_sub(bias);
         // All of a page gets one answer, since often only its start is known.
-        let page = |address: u64| address & !0xfff;
         let holds = |segment: &Segment| {
-            (page(segment.in_memory.start)..segment.in_memory.end).contains(&page(linked))
+            (segment.in_memory.start & PAGE_MASK..segment.in_memory.end)
+                .contains(&(linked & PAGE_MASK))
         };
         self.segments.iter().any(holds).then_some(linked)
     }
